@@ -1,0 +1,1 @@
+"""Gradwell: a deep-learning framework that is Python all the way down."""

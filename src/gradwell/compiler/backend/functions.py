@@ -1,0 +1,236 @@
+"""Writes a kernel as an LLVM module: its control flow, and its calls into the context."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gradwell.compiler import ir
+from gradwell.compiler.backend import instructions
+from gradwell.compiler.backend.convention import CONTEXT_FIELDS, Status
+from gradwell.compiler.backend.writer import Writer, llvm_type
+from gradwell.compiler.builder import known
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import float64, int64
+
+_CONTEXT = "{" + ", ".join(CONTEXT_FIELDS.values()) + "}"
+_STACK_SCRATCH_BYTES = 2048  # a frame of more than a page would call a probing routine on Windows
+_ITERATIONS_BETWEEN_POLLS = 1 << 16
+_MAX_SCRATCH_COUNT = 1 << 56  # more than any machine has, and its size in bytes can't overflow
+
+
+@dataclass
+class Module:
+    target: Target
+    interruptible: bool
+    definitions: list[str] = field(default_factory=list)
+    declarations: dict[str, str] = field(default_factory=dict)
+    checks: list[ir.Check] = field(default_factory=list)  # by the number that a failure reports
+
+    @property
+    def text(self) -> str:
+        bits = self.target.vector_bits
+        attributes = (
+            f'nounwind "no-builtins" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        )
+        weights = '!0 = !{!"branch_weights", i32 100000, i32 1}'
+        return "\n".join(
+            [*self.definitions, *self.declarations.values(), f"attributes #0 = {{ {attributes} }}", weights]
+        )
+
+
+def write_module(function: ir.Function, symbol: str, target: Target) -> Module:
+    module = Module(target, function.interruptible)
+    kernel = _Function(module)
+    for position, parameter in enumerate(function.body.parameters):
+        slot = float64 if parameter.type.is_float else int64
+        value = kernel.let(
+            f"load {llvm_type(slot)}, ptr {kernel.let(f'getelementptr i64, ptr %arguments, i64 {position}')}"
+        )
+        kernel.names[parameter] = instructions.convert(kernel, value, slot, parameter.type)
+    kernel.block(function.body)
+    kernel.finish(f"i32 @{symbol}(ptr %context, ptr %arguments)")
+    return module
+
+
+class _Function(Writer):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module.declarations)
+        self.module = module
+        self._countdown = self.stack_slot("i64")
+        self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
+
+    def finish(self, header: str) -> None:
+        body = ["entry:", *self.entry, *self.lines, f"  ret i32 {Status.OK}"]
+        self.module.definitions.append("\n".join([f"define {header} #0 {{", *body, "}"]))
+
+    def context_field(self, name: str) -> str:
+        return self.let(
+            f"getelementptr {_CONTEXT}, ptr %context, i32 0, i32 {list(CONTEXT_FIELDS).index(name)}"
+        )
+
+    def host_call(self, returns: str, name: str, *arguments: str) -> str:
+        """The instruction that calls one of the context's functions."""
+        callee = self.let(f"load ptr, ptr {self.context_field(name)}")
+        return f"call {returns} {callee}({', '.join(['ptr %context', *arguments])})"
+
+    def return_unless(self, condition: str, status: Callable[[], str | int]) -> None:
+        fine, failed = self.fresh("fine"), self.fresh("failed")
+        self.do(f"br i1 {condition}, label %{fine}, label %{failed}, !prof !0")
+        self.begin(failed)
+        self.do(f"ret i32 {status()}")
+        self.begin(fine)
+
+    def pass_on_failure(self, call: str) -> None:
+        status = self.let(call)
+        self.return_unless(self.let(f"icmp eq i32 {status}, {Status.OK}"), lambda: status)
+
+    def block(self, block: ir.Block) -> list[str]:
+        first_scratch = None
+        for statement in block.statements:
+            if isinstance(statement, ir.Allocate):
+                from_host = self._allocate(statement)
+                first_scratch = first_scratch or from_host
+            else:
+                self._statement(statement)
+        if first_scratch:
+            self.do(self.host_call("void", "release", f"ptr {first_scratch}"))
+        return [self.name(result) for result in block.results]
+
+    def _statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Compute(operation="threads"):
+                self.names[statement.result] = self.let(f"load i64, ptr {self.context_field('threads')}")
+            case ir.Compute():
+                self.names[statement.result] = instructions.compute(self, statement, self.module.target)
+            case ir.Load():
+                self.names[statement.result] = instructions.load(self, statement, statement.result.type)
+            case ir.Store():
+                instructions.store(self, statement, self.name(statement.value))
+            case ir.Accumulate():
+                instructions.accumulate(self, statement)
+            case ir.Prefetch():
+                pointer = instructions.address(self, statement.buffer, statement.offset)
+                self.intrinsic(
+                    "void", "prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "3"), ("i32", "1")
+                )
+            case ir.Check():
+                self.return_unless(self.name(statement.condition), lambda: self._record_failure(statement))
+            case ir.If():
+                self._branch(statement)
+            case ir.For(schedule="threads"):
+                self._threaded_loop(statement)
+            case ir.For():
+                self._counted_loop(statement, self.name(statement.start), self.name(statement.stop))
+            case ir.While(body=body):
+                self._loop(
+                    body, [self.name(value) for value in statement.initial], lambda state: state[0], list
+                )
+                self.names.update(zip(statement.results, map(self.name, body.parameters)))
+
+    def _allocate(self, statement: ir.Allocate) -> str | None:
+        """Define the scratch, and return its name if it came from the host and not from the stack."""
+        assert statement.result.type.pointee is not None
+        itemsize, count = statement.result.type.pointee.itemsize, known(statement.count)
+        if count is not None and 0 <= count * itemsize <= _STACK_SCRATCH_BYTES:
+            self.names[statement.result] = self.stack_slot(f"[{count * itemsize} x i8]", 64)
+            return None
+        count = self.intrinsic(
+            "i64", "umin.i64", ("i64", self.name(statement.count)), ("i64", str(_MAX_SCRATCH_COUNT))
+        )
+        pointer = self.let(
+            self.host_call(
+                "noalias align 64 ptr", "allocate", f"i64 {self.let(f'mul i64 {count}, {itemsize}')}"
+            )
+        )
+        self.return_unless(self.let(f"icmp ne ptr {pointer}, null"), lambda: Status.OUT_OF_MEMORY)
+        self.names[statement.result] = pointer
+        return pointer
+
+    def _record_failure(self, check: ir.Check) -> int:
+        record = self.context_field("error")
+        for position, value in enumerate([len(self.module.checks), *map(self.name, check.values)]):
+            self.do(f"store i64 {value}, ptr {self.let(f'getelementptr i64, ptr {record}, i64 {position}')}")
+        self.module.checks.append(check)
+        return Status.CHECK_FAILED
+
+    def _branch(self, branch: ir.If) -> None:
+        then, otherwise, joined = self.fresh("then"), self.fresh("else"), self.fresh("joined")
+        self.do(f"br {self.typed(branch.condition)}, label %{then}, label %{otherwise}")
+        incoming = []
+        for label, block in ((then, branch.then), (otherwise, branch.otherwise)):
+            self.begin(label)
+            results = self.block(block)
+            incoming.append([f"[{result}, %{self.label}]" for result in results])
+            self.do(f"br label %{joined}")
+        self.begin(joined)
+        for result, *pairs in zip(branch.results, *incoming):
+            self.names[result] = self.let(f"phi {llvm_type(result.type)} {', '.join(pairs)}")
+
+    def _loop(
+        self,
+        body: ir.Block,
+        initial: Sequence[str],
+        test: Callable[[list[str]], str],
+        advance: Callable[[list[str]], list[str]],
+    ) -> None:
+        """`advance` turns the body's results into its next parameters."""
+        head, inside, done, before = self.fresh("head"), self.fresh("body"), self.fresh("done"), self.label
+        self.do(f"br label %{head}")
+        self.begin(head)
+        phi_line, state = len(self.lines), [self.fresh("%carried") for _ in initial]
+        self.names.update(zip(body.parameters, state))
+        self.do(f"br i1 {test(state)}, label %{inside}, label %{done}")
+        self.begin(inside)
+        following = advance(self.block(body))
+        if self.module.interruptible:
+            self._poll_now_and_then()
+        self.lines[phi_line:phi_line] = [
+            f"  {name} = phi {llvm_type(parameter.type)} [{first}, %{before}], [{later}, %{self.label}]"
+            for name, parameter, first, later in zip(state, body.parameters, initial, following)
+        ]
+        self.do(f"br label %{head}")
+        self.begin(done)
+
+    def _poll_now_and_then(self) -> None:
+        poll, done = self.fresh("poll"), self.fresh("polled")
+        left = self.let(f"sub i64 {self.let(f'load i64, ptr {self._countdown}')}, 1")
+        self.do(f"store i64 {left}, ptr {self._countdown}")
+        self.do(f"br i1 {self.let(f'icmp ne i64 {left}, 0')}, label %{done}, label %{poll}, !prof !0")
+        self.begin(poll)
+        self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
+        self.pass_on_failure(self.host_call("i32", "poll"))
+        self.do(f"br label %{done}")
+        self.begin(done)
+
+    def _counted_loop(self, loop: ir.For, start: str, stop: str) -> None:
+        index, *carried = loop.body.parameters
+        step = self.name(loop.step)
+
+        def test(state: list[str]) -> str:
+            rising = self.let(f"icmp sgt i64 {step}, 0")
+            below, above = (self.let(f"icmp {order} i64 {state[0]}, {stop}") for order in ("slt", "sgt"))
+            return self.let(f"select i1 {rising}, i1 {below}, i1 {above}")
+
+        def advance(results: list[str]) -> list[str]:
+            return [self.let(f"add nsw i64 {self.name(index)}, {step}"), *results]
+
+        self._loop(loop.body, [start, *map(self.name, loop.initial)], test, advance)
+        self.names.update(zip(loop.results, map(self.name, carried)))
+
+    def _threaded_loop(self, loop: ir.For) -> None:
+        """Move the body into a task function, and hand it what it reads in a record on the stack."""
+        assert loop.cost is not None
+        captured = ir.free_values(loop.body)
+        record_type = "<{" + ", ".join(llvm_type(value.type) for value in captured) + "}>"
+        record, task = self.stack_slot(record_type), _Function(self.module)
+        for position, value in enumerate(captured):
+            here = self.let(f"getelementptr {record_type}, ptr {record}, i32 0, i32 {position}")
+            self.do(f"store {self.typed(value)}, ptr {here}, align 1")
+            there = task.let(f"getelementptr {record_type}, ptr %captured, i32 0, i32 {position}")
+            task.names[value] = task.let(f"load {llvm_type(value.type)}, ptr {there}, align 1")
+        task._counted_loop(loop, "%begin", "%end")
+        name = f"@task{len(self.module.definitions)}"
+        task.finish(f"internal i32 {name}(ptr %context, ptr %captured, i64 %begin, i64 %end)")
+        arguments = f"ptr {name}", f"ptr {record}", self.typed(loop.stop), self.typed(loop.cost)
+        self.pass_on_failure(self.host_call("i32", "parallel_for", *arguments))

@@ -1,0 +1,124 @@
+"""A digest of everything that decides what a kernel compiles to, taken without running the front end.
+
+It covers the source of the kernel and of all it can call, and the values that they can reach through
+globals, closures, defaults and attributes.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from gradwell.compiler.source import file_source
+from gradwell.compiler.types import Type
+
+
+@cache
+def compiler_version() -> str:
+    """A digest of the compiler's own source and of LLVM's version."""
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def fingerprint(*values: Any) -> str:
+    walk = _Walk()
+    for value in values:
+        walk.visit(value)
+    walk.visit_attributes()
+    return hashlib.sha256(repr([compiler_version(), *walk.parts]).encode()).hexdigest()[:32]
+
+
+@cache
+def _text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _is_compilers_own(module: str | None) -> bool:
+    return f"{module}.".startswith("gradwell.compiler.")
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.parts: list[Any] = []
+        self._seen: dict[int, tuple[int, Any]] = {}  # holds each value, so that no id is reused
+        self._names: set[str] = set()
+        self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already visited
+
+    def visit(self, value: Any) -> None:
+        if value is None or isinstance(value, bool | int | float | str | range | np.generic | Type):
+            self.parts.append(repr(value))
+        elif isinstance(value, tuple):
+            self.parts.append((type(value).__name__, getattr(value, "_fields", len(value))))
+            for item in value:
+                self.visit(item)
+            if type(value) is not tuple:
+                self.visit(type(value))
+        elif id(value) in self._seen:
+            self.parts.append(self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._visit_first_time(value)
+
+    def _visit_first_time(self, value: Any) -> None:
+        self.parts.append(type(value).__qualname__)
+        if isinstance(value, list):
+            self.visit(tuple(value))
+        elif isinstance(value, dict):
+            self.visit(tuple(value.items()))
+        elif isinstance(value, FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, MethodType):
+            self.visit((value.__func__, value.__self__))
+        elif isinstance(value, property):
+            self.visit(value.fget)
+        elif isinstance(value, ModuleType) and _is_compilers_own(value.__name__):
+            self.parts.append(value.__name__)
+        elif isinstance(value, type | ModuleType):
+            self.parts.append(value.__name__)
+            self._objects.append((value, set()))
+        elif dataclasses.is_dataclass(value) and _is_compilers_own(type(value).__module__):
+            self.visit(tuple(vars(value).values()))
+        elif callable(value) and hasattr(value, "__qualname__") and not hasattr(value, "__dict__"):
+            self.parts.append((getattr(value, "__module__", None), value.__qualname__))
+        elif not hasattr(value, "__array__"):
+            self._objects.append((value, set()))
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code = function.__code__
+        self.parts.append((function.__module__, code.co_qualname, code.co_firstlineno, code.co_linetable))
+        self.visit(tuple(cell.cell_contents for cell in function.__closure__ or ()))
+        if _is_compilers_own(function.__module__):
+            return
+        self.parts.append((code.co_filename, _text_digest(file_source(function))))
+        self.visit((function.__defaults__, function.__kwdefaults__))
+        for name in dict.fromkeys(_names_in(code)):
+            self._names.add(name)
+            if name in function.__globals__:
+                self.visit((name, function.__globals__[name]))
+
+    def visit_attributes(self) -> None:
+        """Visit each object's attributes that any visited code names, until that finds nothing new."""
+        while pending := [(value, done) for value, done in self._objects if self._names - done]:
+            for value, done in pending:
+                names = sorted(self._names - done)
+                done.update(names)
+                # A module's own dictionary, because asking for a name can import or warn.
+                present = vars(value) if isinstance(value, ModuleType) else dir(value)
+                for name in names:
+                    if name in present:
+                        self.visit((name, getattr(value, name, None)))

@@ -1,0 +1,48 @@
+"""The front end: a Python function and the types of its arguments become kernel IR.
+
+It is an interpreter of the syntax tree. What is known at compile time it simply computes, calls
+included, and that is how one source serves every tile size, dtype and epilogue. The rest becomes IR.
+
+Reading order: `values.py`, `expressions.py`, `control_flow.py`, `statements.py`.
+"""
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from gradwell.compiler import ir
+from gradwell.compiler.builder import Builder, OpenBlock
+from gradwell.compiler.errors import KernelError, Unsupported, describe
+from gradwell.compiler.frontend.statements import Statements
+from gradwell.compiler.frontend.values import Buffer, Frame, Parameter, leaves, map_leaves
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import float32, float64
+
+
+def translate(
+    function: FunctionType, signature: Sequence[Any], target: Target, interruptible: bool
+) -> ir.Function:
+    """The IR of `function` called on `signature`: trees of constants and `Parameter`s."""
+    declared = [leaf for leaf in leaves(tuple(signature)) if isinstance(leaf, Parameter)]
+    declared.sort(key=lambda parameter: parameter.position)
+    values = {parameter: ir.Value(parameter.type) for parameter in declared}
+    is_double = any(float64 in (parameter.type, parameter.type.pointee) for parameter in declared)
+
+    def argument(leaf: Any) -> Any:
+        if not isinstance(leaf, Parameter):
+            return leaf
+        return Buffer(values[leaf]) if leaf.type.pointee else values[leaf]
+
+    code = function.__code__
+    position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
+    builder = Builder(position)
+    evaluator = Statements(builder, target, float64 if is_double else float32, Frame("", "", {}))
+    with builder.inside(OpenBlock(tuple(values.values()))) as block:
+        try:
+            if evaluator.call(function, *map_leaves(argument, tuple(signature))) is not None:
+                raise Unsupported(
+                    "a kernel can't return a value.", "Write its results into a tensor argument."
+                )
+        except Unsupported as error:
+            raise KernelError(describe(position, error.problem, error.repair)) from None
+    return ir.Function(code.co_name, block.close(), interruptible)

@@ -1,0 +1,114 @@
+"""Python's arithmetic on typed values: promotion, and the IR for each operator."""
+
+from typing import Any
+
+from gradwell.compiler import ir
+from gradwell.compiler.builder import Builder, known
+from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.frontend.values import Slot, is_number, kind_of
+from gradwell.compiler.ir import Value
+from gradwell.compiler.types import Type, boolean, int64, promote
+
+_BITWISE = {"and", "or", "xor", "shl", "shr", "not"}
+_KEEP_BOOL = {"and", "or", "xor", "not", "min", "max", "minimum", "maximum", *ir.COMPARISONS}
+_NEED_FLOAT = {"div", "sqrt", "copysign", "floor", "ceil", "trunc", "round"}
+
+
+class Arithmetic:
+    """Operands are IR values, or Python numbers, which take the type of the value that they meet."""
+
+    def __init__(self, builder: Builder, default_float: Type) -> None:
+        self.builder = builder
+        self.default_float = default_float
+        self.counters: set[Value] = set()  # indices known not to be negative, which need no wrapping
+
+    def common_type(self, *operands: Any) -> Type:
+        for operand in operands:
+            if not is_number(operand):
+                raise Unsupported(f"expected a number, but got {kind_of(operand)}.")
+        typed = [operand.type for operand in operands if isinstance(operand, Value | Slot)]
+        if any(each.pointee for each in typed):
+            if len(set(typed)) > 1:
+                raise Unsupported(f"points to {' on one path and '.join(str(t.pointee) for t in typed)}")
+            return typed[0]
+        widths = {each.lanes for each in typed} - {1}
+        if len(widths) > 1:
+            raise Unsupported(f"vectors of {sorted(widths)} lanes can't be combined.")
+        result = boolean
+        for each in typed:
+            result = promote(result, each)
+        for operand in operands:
+            if isinstance(operand, float) and not result.is_float:
+                result = self.default_float
+            elif type(operand) is int and (result.is_bool or not result.lowest <= operand <= result.highest):
+                result = promote(result, int64)
+        return result.with_lanes(max(widths, default=1))
+
+    def convert(self, operand: Any, type: Type) -> Value:
+        if isinstance(operand, Value):
+            return self.builder.cast(operand, type)
+        self.common_type(operand)
+        try:
+            return self.builder.constant(operand, type)
+        except (OverflowError, ValueError):
+            raise Unsupported(f"{operand} can't be converted to {type}.") from None
+
+    def value(self, operand: Any) -> Value:
+        return self.convert(operand, self.common_type(operand))
+
+    def as_float(self, *operands: Any) -> list[Value]:
+        type = self.common_type(*operands, 0.0)
+        return [self.convert(operand, type) for operand in operands]
+
+    def index(self, operand: Any, what: str = "an index") -> Value:
+        type = self.common_type(operand)
+        if type.is_float:
+            raise Unsupported(
+                f"{what} must be an integer, and this is {type}.", "Convert it with `int(...)`."
+            )
+        return self.convert(operand, int64.with_lanes(type.lanes))
+
+    def truth(self, operand: Any) -> Value | bool:
+        if not isinstance(operand, Value):
+            return bool(operand)
+        truth = self.builder.cast(operand, boolean.with_lanes(operand.type.lanes))
+        return truth if known(truth) is None else known(truth)
+
+    def operate(self, operation: str, *operands: Any) -> Value:
+        """One operation of the IR, on operands brought to their common type."""
+        type = self.common_type(*operands, *([0.0] if operation in _NEED_FLOAT else []))
+        if type.is_float and operation in _BITWISE:
+            raise Unsupported(f"a bitwise operator needs integers, and this is {type}.")
+        if type.is_bool and operation not in _KEEP_BOOL:
+            type = int64.with_lanes(type.lanes)
+        values = [self.convert(operand, type) for operand in operands]
+        if operation in ("floordiv", "mod") and not known(values[1]):
+            is_zero = self.builder.any(self.operate("eq", values[1], 0))
+            self.check(
+                self.operate("not", is_zero), "ZeroDivisionError", "integer division or modulo by zero"
+            )
+        if operation == "fma" and not type.is_float:
+            return self.operate("add", self.operate("mul", *values[:2]), values[2])
+        result = self.builder.compute(operation, *values)
+        if operation in ("add", "mul") and type is int64 and all(map(self.is_counter, values)):
+            self.counters.add(result)
+        return result
+
+    def is_counter(self, value: Value) -> bool:
+        return value in self.counters if known(value) is None else known(value) >= 0
+
+    def select(self, condition: Any, if_true: Any, if_false: Any) -> Any:
+        condition = self.truth(condition)
+        type = self.common_type(if_true, if_false)
+        if isinstance(condition, bool):
+            return self.convert(if_true if condition else if_false, type)
+        type = type.with_lanes(self.common_type(condition, Slot(type)).lanes)
+        return self.builder.compute(
+            "select", condition, self.convert(if_true, type), self.convert(if_false, type)
+        )
+
+    def check(self, condition: Any, exception: str, message: str, *values: Any) -> None:
+        condition = self.value(condition)
+        if not known(condition):
+            integers = tuple(self.index(value, "a value in an error message") for value in values)
+            self.builder.add(ir.Check(self.builder.position, condition, exception, message, integers))

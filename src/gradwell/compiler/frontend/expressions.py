@@ -1,0 +1,342 @@
+"""Evaluates expressions: at compile time where their operands are known, and otherwise into IR."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from gradwell.compiler import ir, maths
+from gradwell.compiler.builder import Builder
+from gradwell.compiler.errors import KernelError, Unsupported, describe
+from gradwell.compiler.frontend import memory
+from gradwell.compiler.frontend.arithmetic import Arithmetic
+from gradwell.compiler.frontend.values import Array, Buffer, Closure, Frame, Loop, Unset, is_number, kind_of
+from gradwell.compiler.ir import Value
+from gradwell.compiler.source import Definition
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import Type
+
+# Each operator: its meaning on Python objects, and its operation in the IR.
+_BINARY: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
+    ast.Add: (operator.add, "add"),
+    ast.Sub: (operator.sub, "sub"),
+    ast.Mult: (operator.mul, "mul"),
+    ast.Div: (operator.truediv, "div"),
+    ast.FloorDiv: (operator.floordiv, "floordiv"),
+    ast.Mod: (operator.mod, "mod"),
+    ast.Pow: (operator.pow, "pow"),
+    ast.BitAnd: (operator.and_, "and"),
+    ast.BitOr: (operator.or_, "or"),
+    ast.BitXor: (operator.xor, "xor"),
+    ast.LShift: (operator.lshift, "shl"),
+    ast.RShift: (operator.rshift, "shr"),
+    ast.Lt: (operator.lt, "lt"),
+    ast.LtE: (operator.le, "le"),
+    ast.Eq: (operator.eq, "eq"),
+    ast.NotEq: (operator.ne, "ne"),
+}
+_MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+_MAX_MULTIPLIED_POWER = 4  # beyond this, repeated products lose more accuracy than `pow`
+
+
+class Expressions(ABC):
+    def __init__(self, builder: Builder, target: Target, default_float: Type, frame: Frame) -> None:
+        self.builder = builder
+        self.target = target
+        self.numbers = Arithmetic(builder, default_float)
+        self.frame = frame
+
+    @abstractmethod
+    def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any: ...
+
+    @abstractmethod
+    def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any: ...
+
+    @contextmanager
+    def at(self, node: Any) -> Iterator[None]:
+        """Give new IR this node's position, and turn a failure into an error that shows its line."""
+        outer = self.builder.position
+        end = node.end_col_offset if node.end_lineno == node.lineno else 0
+        position = ir.Position(self.frame.file, self.frame.function, node.lineno, node.col_offset, end)
+        self.builder.position = position
+        try:
+            yield
+        except Unsupported as error:
+            raise KernelError(describe(position, error.problem, error.repair)) from None
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise KernelError(describe(position, f"{type(error).__name__}: {error}")) from error
+        finally:
+            self.builder.position = outer
+
+    @contextmanager
+    def in_frame(self, frame: Frame) -> Iterator[None]:
+        outer, self.frame = self.frame, frame
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    def evaluate(self, node: ast.expr) -> Any:
+        with self.at(node):
+            value = self._evaluate(node)
+        return value.item() if isinstance(value, np.generic) else value
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=value):
+                return value
+            case ast.Name(id=name):
+                return self.look_up(name)
+            case ast.Tuple(elts=items):
+                return tuple(self._evaluate_all(items))
+            case ast.List(elts=items):
+                return self._evaluate_all(items)
+            case ast.BinOp(left=left, op=op, right=right):
+                return self.binary(type(op), self.evaluate(left), self.evaluate(right))
+            case ast.UnaryOp(op=op, operand=operand):
+                return self._unary(op, self.evaluate(operand))
+            case ast.BoolOp(op=op, values=operands):
+                return self._short_circuit(isinstance(op, ast.And), operands)
+            case ast.Compare(left=left, ops=ops, comparators=comparators):
+                return self._compare_chain(self.evaluate(left), ops, comparators)
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                return self.branch(
+                    self.evaluate(test), lambda: self.evaluate(body), lambda: self.evaluate(orelse)
+                )
+            case ast.Attribute(value=owner, attr=name):
+                return self._attribute(self.evaluate(owner), name)
+            case ast.Subscript(value=owner, slice=index):
+                return self.subscript(self.evaluate(owner), self.evaluate(index))
+            case ast.Slice():
+                return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+            case ast.Call(func=function, args=arguments, keywords=keywords) if all(k.arg for k in keywords):
+                callee, positional = self.evaluate(function), self._evaluate_all(arguments)
+                return self.call(
+                    callee, *positional, **{str(k.arg): self.evaluate(k.value) for k in keywords}
+                )
+            case ast.Lambda():
+                return self.close_over(node)
+            case ast.ListComp(elt=item, generators=clauses) | ast.GeneratorExp(elt=item, generators=clauses):
+                with self.in_frame(
+                    Frame(self.frame.file, self.frame.function, self.frame.globals, self.frame)
+                ):
+                    return self._comprehend(item, clauses)
+        raise Unsupported(
+            f"this kind of expression ({type(node).__name__}) isn't supported inside a kernel.",
+            "Kernels compute with numbers, tensors, tuples and lists of fixed length.",
+        )
+
+    def _evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        values = []
+        for node in nodes:
+            starred = isinstance(node, ast.Starred)
+            values += self.items(self.evaluate(node.value)) if starred else [self.evaluate(node)]  # type: ignore[attr-defined]
+        return values
+
+    def look_up(self, name: str) -> Any:
+        frame: Frame | None = self.frame
+        while frame and name not in frame.variables and name not in frame.local_names:
+            frame = frame.parent
+        missing = Unset("isn't defined here.", "Assign it first.")
+        value = (frame.variables if frame else self.frame.globals).get(name, missing)
+        if isinstance(value, Unset):
+            raise Unsupported(f"`{name}` {value.problem}", value.repair)
+        if hasattr(value, "__array__") and not isinstance(value, np.generic | type):
+            raise Unsupported(f"`{name}` is an array from outside the kernel.", "Pass it as an argument.")
+        return value
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        with self.at(target):
+            match target:
+                case ast.Name(id=name):
+                    self.frame.variables[name] = value
+                case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                    items = self.items(value)
+                    if len(items) != len(targets):
+                        raise Unsupported(f"can't unpack {len(items)} values into {len(targets)} names.")
+                    for each, item in zip(targets, items):
+                        self.assign(each, item)
+                case ast.Subscript(value=owner, slice=index):
+                    memory.store(self.numbers, self.writable(owner), self.evaluate(index), value)
+                case _:
+                    raise Unsupported("a kernel can assign only to variables and to elements of tensors.")
+
+    def writable(self, node: ast.expr) -> Buffer | Array:
+        owner = self.evaluate(node)
+        if not isinstance(owner, Buffer | Array):
+            raise Unsupported(
+                f"an item of a {kind_of(owner)} can't be assigned inside a kernel.",
+                "Build a new one with a comprehension, or pass a tensor to write into.",
+            )
+        return owner
+
+    def items(self, sequence: Any) -> list[Any]:
+        """The items of a sequence whose length is known at compile time."""
+        if isinstance(sequence, Loop | Buffer | Array | Value):
+            raise Unsupported(
+                "this needs a sequence whose length is known at compile time.",
+                "Write a `for` statement over `range(...)` instead.",
+            )
+        return list(sequence)
+
+    def close_over(self, definition: Definition) -> Closure:
+        signature = definition.args
+        positional = (signature.posonlyargs + signature.args)[::-1]
+        pairs = [
+            *zip(positional, signature.defaults[::-1]),
+            *zip(signature.kwonlyargs, signature.kw_defaults),
+        ]
+        return Closure(
+            definition, self.frame, {name.arg: self.evaluate(node) for name, node in pairs if node}
+        )
+
+    def _comprehend(self, item: ast.expr, clauses: Sequence[ast.comprehension]) -> list[Any]:
+        if not clauses:
+            return [self.evaluate(item)]
+        results = []
+        for value in self.items(self.evaluate(clauses[0].iter)):
+            self.assign(clauses[0].target, value)
+            conditions = [self.evaluate(test) for test in clauses[0].ifs]
+            if any(isinstance(condition, Value) for condition in conditions):
+                raise Unsupported("the length of this list would depend on data.", "Use a `for` statement.")
+            if all(conditions):
+                results += self._comprehend(item, clauses[1:])
+        return results
+
+    def binary(self, op: type, left: Any, right: Any) -> Any:
+        if op not in _BINARY:
+            raise Unsupported("this operator isn't supported inside a kernel.")
+        fold, operation = _BINARY[op]
+        if isinstance(left, Buffer) and operation in ("add", "sub"):
+            return Buffer(left.root, self.numbers.operate(operation, left.offset, self.numbers.index(right)))
+        if isinstance(left, Array) or isinstance(right, Array):
+            raise Unsupported(
+                "a kernel computes on single elements, not whole tensors.", "Index it in a loop."
+            )
+        if not isinstance(left, Value) and not isinstance(right, Value):
+            return self._fold(fold, operation, left, right)
+        if operation == "pow":
+            return self._power(left, right)
+        if operation in ("floordiv", "mod") and self.numbers.common_type(left, right).is_float:
+            function = maths.floor_divide if operation == "floordiv" else maths.remainder
+            return self.call(function, *self.numbers.as_float(left, right))
+        return self.numbers.operate(operation, left, right)
+
+    def _fold(self, fold: Callable[[Any, Any], Any], operation: str, left: Any, right: Any) -> Any:
+        if operation in ir.COMPARISONS and isinstance(left, tuple | list) and type(left) is type(right):
+            if operation not in ("eq", "ne"):
+                raise Unsupported("sequences can't be ordered inside a kernel.", "Compare their items.")
+            pairs = (self.binary(ast.Eq, a, b) for a, b in zip(left, right))
+            equal = reduce(lambda a, b: self.binary(ast.BitAnd, a, b), pairs, len(left) == len(right))
+            return equal if operation == "eq" else self._unary(ast.Not(), equal)
+        try:
+            folded = fold(left, right)
+        except (ZeroDivisionError, OverflowError):
+            folded = 0j
+        if isinstance(folded, complex):
+            # This line may never run, and if it does, floats give NaN or infinity rather than an error.
+            op = next(op for op, (_, name) in _BINARY.items() if name == operation)
+            return self.binary(op, self.numbers.value(left), right)
+        return folded
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        if type(exponent) is int and 1 <= exponent <= _MAX_MULTIPLIED_POWER:
+            return reduce(lambda a, b: self.numbers.operate("mul", a, b), [base] * exponent)
+        common = self.numbers.common_type(base, exponent, 0)
+        if common.is_float or (type(exponent) is int and exponent < 0):
+            return self.call(maths.pow, *self.numbers.as_float(base, exponent))
+        base, exponent = (self.numbers.convert(each, common) for each in (base, exponent))
+        negative = self.builder.any(self.numbers.operate("lt", exponent, 0))
+        self.numbers.check(
+            self.numbers.operate("not", negative), "ValueError", "an integer to a negative power"
+        )
+        return self.call(maths.integer_pow, base, exponent)
+
+    def _unary(self, op: ast.unaryop, operand: Any) -> Any:
+        if isinstance(op, ast.Not):
+            truth = self.numbers.truth(operand)
+            return not truth if isinstance(truth, bool) else self.numbers.operate("not", truth)
+        if isinstance(op, ast.UAdd):
+            return operand
+        if isinstance(operand, Value):
+            return self.numbers.operate("neg" if isinstance(op, ast.USub) else "not", operand)
+        return -operand if isinstance(op, ast.USub) else ~operand
+
+    def _short_circuit(self, is_and: bool, operands: Sequence[ast.expr]) -> Any:
+        first = self.evaluate(operands[0])
+        if len(operands) == 1:
+            return first
+        sides = (lambda: self._short_circuit(is_and, operands[1:]), lambda: first)
+        return self.branch(first, *(sides if is_and else sides[::-1]))
+
+    def _compare_chain(self, left: Any, ops: Sequence[ast.cmpop], comparators: Sequence[ast.expr]) -> Any:
+        right = self.evaluate(comparators[0])
+        holds = self._compare(type(ops[0]), left, right)
+        if len(ops) == 1:
+            return holds
+        return self.branch(holds, lambda: self._compare_chain(right, ops[1:], comparators[1:]), lambda: False)
+
+    def _compare(self, op: type, left: Any, right: Any) -> Any:
+        if op in (ast.IsNot, ast.NotIn):
+            return self._unary(ast.Not(), self._compare(ast.Is if op is ast.IsNot else ast.In, left, right))
+        if op is ast.Is:
+            if is_number(left) and is_number(right) and (isinstance(left, Value) or isinstance(right, Value)):
+                raise Unsupported("`is` can't compare numbers that are computed at run time.", "Use `==`.")
+            return left is right
+        if op is ast.In:
+            if isinstance(right, str):
+                return left in right
+            matches = (self.binary(ast.Eq, left, item) for item in self.items(right))
+            return reduce(lambda a, b: self.binary(ast.BitOr, a, b), matches, False)
+        return self.binary(_MIRRORED[op], right, left) if op in _MIRRORED else self.binary(op, left, right)
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, list | dict | set) and name not in ("items", "keys", "values"):
+            raise Unsupported(
+                f"a {type(owner).__name__} can't grow or change inside a kernel.",
+                f"Give the {type(owner).__name__} a fixed length, or pass a tensor to write into.",
+            )
+        if isinstance(owner, Value) or (isinstance(owner, Array) and name not in ("shape", "ndim", "dtype")):
+            raise Unsupported(f"`.{name}` isn't available on {kind_of(owner)} inside a kernel.")
+        member = getattr(type(owner), name, None)
+        if (
+            isinstance(member, property)
+            and isinstance(member.fget, FunctionType)
+            and isinstance(owner, tuple)
+        ):
+            return self.call(member.fget, owner)
+        return getattr(owner, name)
+
+    def subscript(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, Buffer | Array):
+            return memory.load(self.numbers, owner, index)
+        if isinstance(owner, Value) and owner.type.is_vector:
+            return self.builder.extract(owner, self.numbers.index(index))
+        if not isinstance(owner, Sequence | Mapping):
+            raise Unsupported(f"{kind_of(owner)} can't be indexed inside a kernel.")
+        if not isinstance(index, Value):
+            return owner[index]
+        if not isinstance(owner, Sequence):
+            raise Unsupported(
+                "a dict can't be indexed by a value that is computed at run time.", "Use a tuple."
+            )
+        return self._choose(owner, memory.wrap_index(self.numbers, index, len(owner), True, "a sequence"), 0)
+
+    def _choose(self, items: Sequence[Any], position: Value, first: int) -> Any:
+        """The item at a run-time position, by bisection. `first` is the position of `items[0]`."""
+        half = len(items) // 2
+        if half == 0:
+            return items[0]
+        return self.branch(
+            self.numbers.operate("lt", position, first + half),
+            lambda: self._choose(items[:half], position, first),
+            lambda: self._choose(items[half:], position, first + half),
+        )

@@ -1,0 +1,235 @@
+"""The functions that a kernel can call without inlining them: `language`, `math` and Python's built-ins.
+
+Each takes the evaluator, and then the arguments of the call.
+"""
+
+import ast
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from types import BuiltinFunctionType, MethodType
+from typing import Any
+
+from gradwell.compiler import ir, language, maths
+from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.frontend import memory
+from gradwell.compiler.frontend.expressions import Expressions
+from gradwell.compiler.frontend.values import Array, Buffer, Loop
+from gradwell.compiler.ir import Value
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import Type, int64, scalar_type
+
+Intrinsic = Callable[..., Any]
+
+_INTRINSICS: dict[Any, Intrinsic] = {}
+
+
+def find_intrinsic(function: Any) -> Intrinsic | None:
+    if isinstance(function, Type):
+        return partial(_cast, function)
+    if isinstance(function, MethodType | BuiltinFunctionType) and isinstance(function.__self__, _RECORDS):
+        return partial(_at_compile_time, function)
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
+        return lambda _, *fields, **named: function(*fields, **named)
+    return _INTRINSICS.get(function) if callable(function) else None
+
+
+_RECORDS = (Target, Type, dict, str, int)  # whose methods run at compile time
+
+
+def _implements(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
+    def register(intrinsic: Intrinsic) -> Intrinsic:
+        _INTRINSICS.update(dict.fromkeys(functions, intrinsic))
+        return intrinsic
+
+    return register
+
+
+def _are_known(*values: Any) -> bool:
+    return not any(isinstance(value, Value) for value in values)
+
+
+def _at_compile_time(function: Callable[..., Any], _: Expressions, *arguments: Any) -> Any:
+    if not _are_known(*arguments):
+        raise Unsupported(f"`{function.__name__}` needs arguments that are known at compile time.")
+    return function(*arguments)
+
+
+def _cast(type: Type, evaluator: Expressions, value: Any) -> Value:
+    return evaluator.numbers.convert(value, type.with_lanes(evaluator.numbers.common_type(value).lanes))
+
+
+# Loops
+
+
+def _axis(bounds: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    return start, stop, step
+
+
+@_implements(range)
+def _range(evaluator: Expressions, *bounds: Any) -> range | Loop:
+    if _are_known(*bounds):
+        return range(*bounds)
+    start, stop, step = (evaluator.numbers.index(bound, "a loop bound") for bound in _axis(bounds))
+    evaluator.numbers.check(
+        evaluator.numbers.operate("ne", step, 0), "ValueError", "range() has a step of zero"
+    )
+    return Loop(((start, stop, step),))
+
+
+@_implements(language.parallel)
+def _parallel(_: Expressions, size: Any, *sizes: Any) -> Loop:
+    return Loop(tuple((0, each, 1) for each in (size, *sizes)), "parallel")
+
+
+@_implements(language.tasks)
+def _tasks(_: Expressions, size: Any, *sizes: Any, cost: Any) -> Loop:
+    return Loop(tuple((0, each, 1) for each in (size, *sizes)), "threads", cost)
+
+
+@_implements(language.lanes)
+def _lanes(_: Expressions, first: Any, second: Any = None, /, vectors: int = 1) -> Loop:
+    return Loop((_axis((first,) if second is None else (first, second)),), "lanes", vectors=vectors)
+
+
+_INTRINSICS[language.unroll] = lambda evaluator, *bounds: list(_at_compile_time(range, evaluator, *bounds))
+
+
+# Sequences
+
+
+def _over_items(function: Callable[..., Any], evaluator: Expressions, *sequences: Any, **options: Any) -> Any:
+    result = function(*map(evaluator.items, sequences), **options)
+    return result if function is tuple else list(result)
+
+
+_INTRINSICS.update({each: partial(_over_items, each) for each in (tuple, list, zip, reversed)})
+_INTRINSICS[enumerate] = lambda evaluator, items, start=0: list(enumerate(evaluator.items(items), start))
+_INTRINSICS[len] = lambda _, sized: sized.shape[0] if isinstance(sized, Array) else len(sized)
+
+
+def _fold(op: type, start: Any, evaluator: Expressions, items: Any) -> Any:
+    return reduce(partial(evaluator.binary, op), evaluator.items(items), start)
+
+
+def _fold_truths(op: type, start: bool, evaluator: Expressions, items: Any) -> Any:
+    return _fold(op, start, evaluator, map(evaluator.numbers.truth, evaluator.items(items)))
+
+
+_INTRINSICS[sum] = lambda evaluator, items, start=0: _fold(ast.Add, start, evaluator, items)
+_INTRINSICS[math.prod] = lambda evaluator, items, start=1: _fold(ast.Mult, start, evaluator, items)
+_INTRINSICS[all] = partial(_fold_truths, ast.BitAnd, True)
+_INTRINSICS[any] = partial(_fold_truths, ast.BitOr, False)
+
+
+# Numbers
+
+
+def _extreme(function: Callable[..., Any], evaluator: Expressions, *values: Any) -> Any:
+    items = evaluator.items(values[0]) if len(values) == 1 else values
+    if _are_known(*items):
+        return function(items)
+    return reduce(partial(evaluator.numbers.operate, function.__name__), items)
+
+
+def _operation(name: str, evaluator: Expressions, *operands: Any) -> Value:
+    return evaluator.numbers.operate(name, *operands)
+
+
+_INTRINSICS.update({each: partial(_extreme, each) for each in (min, max)})
+_INTRINSICS.update(
+    {getattr(language, name): partial(_operation, name) for name in ("fma", "minimum", "maximum")}
+)
+_INTRINSICS[language.instruction] = lambda evaluator, name, *operands: _operation(name, evaluator, *operands)
+_INTRINSICS[language.select] = lambda evaluator, *operands: evaluator.numbers.select(*operands)
+_INTRINSICS[language.type_of] = lambda evaluator, value: evaluator.numbers.common_type(value).scalar
+_INTRINSICS[scalar_type] = partial(_at_compile_time, scalar_type)
+_INTRINSICS[abs] = lambda evaluator, x: abs(x) if _are_known(x) else _operation("abs", evaluator, x)
+_INTRINSICS[bool] = lambda evaluator, x: evaluator.numbers.truth(x)
+_INTRINSICS[int] = lambda evaluator, x: int(x) if _are_known(x) else _cast(int64, evaluator, x)
+_INTRINSICS[float] = lambda evaluator, x: float(x) if _are_known(x) else evaluator.numbers.as_float(x)[0]
+_INTRINSICS[pow] = lambda evaluator, base, exponent: evaluator.binary(ast.Pow, base, exponent)
+_INTRINSICS[divmod] = lambda evaluator, a, b: tuple(
+    evaluator.binary(op, a, b) for op in (ast.FloorDiv, ast.Mod)
+)
+
+
+@_implements(language.bitcast)
+def _bitcast(evaluator: Expressions, value: Any, type: Type) -> Value:
+    value = evaluator.numbers.value(value)
+    if value.type.bits != type.bits:
+        raise Unsupported(f"{value.type.scalar} and {type} differ in width.")
+    return evaluator.builder.compute("bitcast", value, type=type.with_lanes(value.type.lanes))
+
+
+def _maths(
+    plain: Callable[..., Any], compiled: Callable[..., Any], evaluator: Expressions, *values: Any
+) -> Any:
+    """A function of the `math` module. The kernel's version gets floats of one type."""
+    if _are_known(*values):
+        try:
+            return plain(*values)
+        except (ValueError, OverflowError):
+            pass  # in a kernel, that is NaN or infinity
+    return evaluator.call(compiled, *evaluator.numbers.as_float(*values))
+
+
+def _to_integer(
+    plain: Callable[..., Any], compiled: Callable[..., Any], evaluator: Expressions, x: Any
+) -> Any:
+    if _are_known(x):
+        return plain(x)
+    return _cast(int64, evaluator, evaluator.call(compiled, x) if x.type.is_float else x)
+
+
+_INTRINSICS.update({plain: partial(_maths, plain, compiled) for plain, compiled in maths.MATH_MODULE.items()})
+_INTRINSICS.update(
+    {plain: partial(_to_integer, plain, compiled) for plain, compiled in maths.ROUNDING.items()}
+)
+
+
+# The machine, memory and explicit vectors
+
+_INTRINSICS[language.target] = lambda evaluator: evaluator.target
+_INTRINSICS[language.thread_count] = lambda evaluator: evaluator.builder.compute("threads", type=int64)
+_INTRINSICS[language.lane_numbers] = lambda evaluator, width: evaluator.builder.lane_numbers(width)
+_INTRINSICS[language.shuffle] = lambda evaluator, *operands: evaluator.builder.shuffle(*operands)
+_INTRINSICS[language.reduce_lanes] = lambda evaluator, name, vector: evaluator.builder.reduce(name, vector)
+_INTRINSICS[language.store] = lambda evaluator, *operands, **named: memory.store(
+    evaluator.numbers, *operands, **named
+)
+
+
+@_implements(language.any_lane)
+def _any_lane(evaluator: Expressions, condition: Any) -> Any:
+    truth = evaluator.numbers.truth(condition)
+    return truth if isinstance(truth, bool) else evaluator.builder.any(truth)
+
+
+@_implements(language.splat)
+def _splat(evaluator: Expressions, value: Any, width: int) -> Value:
+    return evaluator.numbers.convert(value, evaluator.numbers.common_type(value).with_lanes(width))
+
+
+@_implements(language.load)
+def _load(evaluator: Expressions, buffer: Buffer, offset: Any, width: int, count: Any = None) -> Value:
+    root, offset = memory.locate(evaluator.numbers, buffer, offset)
+    mask = None if count is None else evaluator.builder.first_lanes(evaluator.numbers.index(count), width)
+    return evaluator.builder.load(root, offset, width, mask)
+
+
+@_implements(language.prefetch)
+def _prefetch(evaluator: Expressions, buffer: Buffer, offset: Any) -> None:
+    evaluator.builder.add(
+        ir.Prefetch(evaluator.builder.position, *memory.locate(evaluator.numbers, buffer, offset))
+    )
+
+
+@_implements(language.scratch)
+def _scratch(evaluator: Expressions, type: Type, count: Any) -> Buffer:
+    root = Value(type.pointer)
+    evaluator.builder.add(
+        ir.Allocate(evaluator.builder.position, root, evaluator.numbers.index(count, "a size"))
+    )
+    return Buffer(root)

@@ -1,0 +1,74 @@
+"""Indexing of buffers and arrays."""
+
+from typing import Any
+
+from gradwell.compiler import ir
+from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.frontend.arithmetic import Arithmetic
+from gradwell.compiler.frontend.values import Array, Buffer, is_number
+from gradwell.compiler.ir import Value
+from gradwell.compiler.types import promote, uint64
+
+
+def wrap_index(numbers: Arithmetic, index: Any, size: Any, checked: bool, where: str) -> Value:
+    """The position that a Python index means in a sequence of `size`."""
+    given = position = numbers.index(index)
+    if given.type.is_vector:
+        raise Unsupported("only a buffer can be indexed by a vector.")
+    if not numbers.is_counter(given):
+        position = numbers.select(numbers.operate("lt", given, 0), numbers.operate("add", given, size), given)
+    if checked:
+        # Compared as unsigned, a negative position is too large.
+        inside = numbers.operate("lt", numbers.convert(position, uint64), numbers.convert(size, uint64))
+        numbers.check(
+            inside, "IndexError", f"index {{}} is out of bounds for {where} with size {{}}", given, size
+        )
+    return position
+
+
+def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Value, Value]:
+    """The root pointer and the offset of one element."""
+    if isinstance(memory, Buffer):
+        return memory.root, numbers.operate("add", memory.offset, numbers.index(index))
+    indices = index if isinstance(index, tuple) else (index,)
+    if len(indices) != memory.ndim or not all(map(is_number, indices)):
+        raise Unsupported(
+            f"an array of {memory.ndim} dimensions takes {memory.ndim} integer indices inside a kernel.",
+            "Index single elements, and slice the tensor before the call.",
+        )
+    offset: Any = 0
+    for axis, (each, size, stride) in enumerate(zip(indices, memory.shape, memory.strides)):
+        position = wrap_index(numbers, each, size, memory.checked, f"dimension {axis}")
+        offset = numbers.operate("add", offset, numbers.operate("mul", position, stride))
+    return locate(numbers, memory.buffer, offset)
+
+
+def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Value:
+    root, offset = locate(numbers, memory, index)
+    value = numbers.builder.load(root, offset, offset.type.lanes)
+    if isinstance(memory, Array) and value.type.is_float:
+        return numbers.convert(value, promote(value.type, numbers.default_float))
+    return value
+
+
+def _element(numbers: Arithmetic, memory: Buffer | Array, offset: Value, value: Any) -> Value:
+    """The value as the memory holds it, with a lane for each offset."""
+    return numbers.convert(value, memory.dtype.with_lanes(numbers.common_type(offset, value).lanes))
+
+
+def store(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, count: Any = None) -> None:
+    root, offset = locate(numbers, memory, index)
+    value = _element(numbers, memory, offset, value)
+    mask = None if count is None else numbers.builder.first_lanes(numbers.index(count), value.type.lanes)
+    numbers.builder.add(ir.Store(numbers.builder.position, root, offset, value, mask))
+
+
+def accumulate(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, distinct: bool) -> None:
+    if memory.dtype.is_bool or (numbers.common_type(value).is_float and not memory.dtype.is_float):
+        raise Unsupported(
+            f"can't add {numbers.common_type(value)} into {memory.dtype} elements.",
+            "Convert the value with `int(...)`, or accumulate into a tensor of a wider type.",
+        )
+    root, offset = locate(numbers, memory, index)
+    value = _element(numbers, memory, offset, value)
+    numbers.builder.add(ir.Accumulate(numbers.builder.position, root, offset, value, distinct=distinct))

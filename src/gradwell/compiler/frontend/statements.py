@@ -1,0 +1,370 @@
+"""Runs statements and inlines calls."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from gradwell.compiler import ir
+from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.frontend import memory, syntax
+from gradwell.compiler.frontend.control_flow import (
+    BROKE,
+    FLAGS,
+    MAYBE_UNSET,
+    RAISED,
+    RESULT,
+    RETURNED,
+    SKIPPING,
+    ControlFlow,
+)
+from gradwell.compiler.frontend.intrinsics import find_intrinsic
+from gradwell.compiler.frontend.values import Closure, Frame, Loop, Slot, Unset, kind_of
+from gradwell.compiler.ir import Value
+from gradwell.compiler.source import definition_of
+from gradwell.compiler.types import int64
+from gradwell.compiler.verifier import MAX_CHECK_VALUES
+
+_GOING = "loop condition"
+_COUNTER = "loop counter"
+_MAX_CALL_DEPTH = 24
+_EXCEPTIONS = (AssertionError, IndexError, OverflowError, RuntimeError, ValueError, ZeroDivisionError)
+
+_PRIVATE = Unset(
+    "would pass from one parallel iteration to another, or out of the loop.",
+    "Assign it inside the loop before reading it, or only fold values into it with `+=`, `min` or `max`.",
+)
+
+
+class Statements(ControlFlow):
+    _call_depth = 0
+    _own_indices: tuple[Value, ...] = ()  # of the parallel loops that are open
+
+    def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
+        intrinsic = find_intrinsic(function)
+        if intrinsic is not None:
+            return intrinsic(self, *arguments, **keywords)
+        if isinstance(function, MethodType):
+            return self.call(function.__func__, function.__self__, *arguments, **keywords)
+        if isinstance(function, FunctionType):
+            function = _closure_of(function)
+        if not isinstance(function, Closure):
+            raise Unsupported(
+                f"`{getattr(function, '__name__', kind_of(function))}` can't be called inside a kernel.",
+                "A kernel can call Python functions, `math`, and built-ins such as `min` and `abs`.",
+            )
+        return self._inline(function, arguments, keywords)
+
+    def _inline(self, function: Closure, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if self._call_depth >= _MAX_CALL_DEPTH:
+            raise Unsupported("calls are inlined, so recursion must end at compile time.", "Use a loop.")
+        definition, outer = function.definition, function.frame
+        bound = _signature(function).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        body = definition.body if isinstance(definition, ast.FunctionDef) else []
+        name = getattr(definition, "name", "<lambda>")
+        variables = {**bound.arguments, **dict.fromkeys(FLAGS, False)}
+        frame = Frame(
+            outer.file, name, outer.globals, outer, frozenset(syntax.assigned_names(body)), variables
+        )
+        self._call_depth += 1
+        with self.in_frame(frame):
+            if isinstance(definition, ast.Lambda):
+                result = self.evaluate(definition.body)
+            else:
+                self.run(body)
+                result = frame.variables.get(RESULT)
+        self._call_depth -= 1
+        if result is not None and RESULT in frame.variables and not _has_left(frame):
+            raise Unsupported(
+                f"`{name}` returns a value on some paths only.", "End every path with `return`."
+            )
+        return result
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        for done, statement in enumerate(statements, 1):
+            with self.at(statement):
+                self._run(statement)
+                if RAISED in self.frame.variables:
+                    return
+                if self.frame.variables[SKIPPING] is not False:
+                    if done < len(statements):
+                        self._unless(SKIPPING, partial(self.run, statements[done:]))
+                    return
+
+    def _unless(self, flag: str, run: Callable[[], None]) -> None:
+        """Call `run` on the paths where a flag is false, and with it the flags that imply it."""
+        variables = self.frame.variables
+        # Where only `return` has set the flags, they are all one value.
+        equal = [name for name in FLAGS if variables[name] is variables[flag]]
+
+        def go_on() -> None:
+            self.frame.variables.update(dict.fromkeys(FLAGS, False))
+            run()
+
+        self.branch(variables[flag], lambda: self.frame.variables.update(dict.fromkeys(equal, True)), go_on)
+
+    def _run(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Expr(value=value):
+                self.evaluate(value)
+            case ast.Assign(targets=targets, value=node):
+                value = self.evaluate(node)
+                for target in targets:
+                    self.assign(target, value)
+            case ast.AnnAssign(target=target, value=ast.expr() as node):
+                self.assign(target, self.evaluate(node))
+            case ast.Pass() | ast.AnnAssign():
+                pass
+            case ast.AugAssign():
+                self._augment(statement)
+            case ast.If(test=test, body=body, orelse=orelse):
+                self.branch(self.evaluate(test), lambda: self.run(body), lambda: self.run(orelse))
+            case ast.For(orelse=[]):
+                self._for(statement)
+            case ast.While(test=test, body=body, orelse=[]):
+                self._while(body, lambda: self.evaluate(test))
+                if syntax.is_left_only_by_return(statement):
+                    self.frame.variables.update(dict.fromkeys(FLAGS, True))
+            case ast.Continue():
+                self.frame.variables[SKIPPING] = True
+            case ast.Break():
+                self.frame.variables.update({SKIPPING: True, BROKE: True})
+            case ast.Return(value=returned):
+                result = returned and self.evaluate(returned)
+                self.frame.variables.update({RESULT: result, **dict.fromkeys(FLAGS, True)})
+            case ast.FunctionDef(name=name, decorator_list=[]):
+                self.frame.variables[name] = self.close_over(statement)
+            case ast.Assert(test=test, msg=message):
+                self._check(self.numbers.truth(self.evaluate(test)), AssertionError, message)
+            case ast.Raise(exc=ast.Call(func=exception, args=[message])):
+                self._check(False, self.evaluate(exception), message)
+                self.frame.variables[RAISED] = True
+            case _:
+                keyword = ast.unparse(statement).split()[0].rstrip(":")
+                raise Unsupported(
+                    f"this use of `{keyword}` isn't supported inside a kernel.",
+                    'Kernels have assignment, `if`, `for`, `while`, `def`, `assert` and `raise E("text")`.',
+                )
+
+    def _augment(self, statement: ast.AugAssign) -> None:
+        target, op = statement.target, type(statement.op)
+        if not isinstance(target, ast.Subscript):
+            old = self.evaluate(target)
+            if isinstance(old, list):
+                raise Unsupported("a list can't grow inside a kernel.", "Use a tuple of fixed length.")
+            self.assign(target, self.binary(op, old, self.evaluate(statement.value)))
+            return
+        owner, index = self.writable(target.value), self.evaluate(target.slice)
+        if op in (ast.Add, ast.Sub):
+            value = self.evaluate(statement.value)
+            indices = index if isinstance(index, tuple) else (index,)
+            distinct = all(own in indices for own in self._own_indices)
+            if op is ast.Sub:
+                wide_enough = self.numbers.common_type(value, Slot(owner.dtype))
+                value = self.numbers.operate("neg", self.numbers.convert(value, wide_enough))
+            memory.accumulate(self.numbers, owner, index, value, distinct)
+        else:
+            value = self.binary(op, self.subscript(owner, index), self.evaluate(statement.value))
+            memory.store(self.numbers, owner, index, value)
+
+    def _check(self, condition: Any, exception: type, message: ast.expr | None) -> None:
+        if exception not in _EXCEPTIONS:
+            raise Unsupported(f"a kernel can raise only {', '.join(each.__name__ for each in _EXCEPTIONS)}.")
+        text, values = "" if message else "assertion failed", []
+        for part in message.values if isinstance(message, ast.JoinedStr) else filter(None, [message]):
+            value = self.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
+            if isinstance(value, Value):
+                values.append(value)
+            text += "{}" if isinstance(value, Value) else str(value).replace("{", "{{").replace("}", "}}")
+        if len(values) > MAX_CHECK_VALUES:
+            raise Unsupported(f"a message can show at most {MAX_CHECK_VALUES} run-time values.")
+        self.numbers.check(condition, exception.__name__, text, *values)
+
+    def _run_iteration(self, body: Sequence[ast.stmt]) -> None:
+        self.run(body)
+        self.frame.variables.pop(RAISED, None)
+
+    def _leave_loop(self) -> None:
+        self.frame.variables.update(dict.fromkeys(FLAGS, self.frame.variables[RETURNED]))
+
+    def _for(self, statement: ast.For) -> None:
+        loop = self.evaluate(statement.iter)
+        if isinstance(loop, range):
+            loop = Loop(((loop.start, loop.stop, loop.step),))
+        if not isinstance(loop, Loop):
+            self._unrolled_for(statement, self.items(loop))
+        elif loop.schedule != "serial":
+            self._parallel_for(statement, loop)
+        elif syntax.exits(statement.body):
+            self._for_with_exits(statement, *map(self.numbers.index, loop.axes[0]))
+        else:
+            start, stop, step = map(self.numbers.index, loop.axes[0])
+            index = Value(int64)
+            if self.numbers.is_counter(start) and self.numbers.is_counter(step):
+                self.numbers.counters.add(index)
+            run = partial(self._run_with, statement, index)
+            body = self.carry(syntax.assigned_names([statement]), [index], run)
+            self.builder.add(
+                ir.For(self.builder.position, body.results, start, stop, step, body.initial, body.block)
+            )
+
+    def _run_with(self, statement: ast.For, item: Any) -> None:
+        self.assign(statement.target, item)
+        self._run_iteration(statement.body)
+
+    def _unrolled_for(self, statement: ast.For, items: Sequence[Any]) -> None:
+        for item in items:
+            known = set(self.frame.variables)
+            self._unless(BROKE, partial(self._run_with, statement, item))
+            variables = self.frame.variables
+            if isinstance(variables[SKIPPING], Value):
+                variables.update(dict.fromkeys(variables.keys() - known - {RESULT}, MAYBE_UNSET))
+            variables[SKIPPING] = variables[BROKE]
+        self._leave_loop()
+
+    def _for_with_exits(self, statement: ast.For, start: Value, stop: Value, step: Value) -> None:
+        def advance() -> None:
+            index = self.frame.variables[_COUNTER]
+            self.frame.variables[_COUNTER] = self.numbers.operate("add", index, step)
+            self.assign(statement.target, index)
+
+        def test() -> Value:
+            return self.builder.in_range(self.frame.variables[_COUNTER], stop, step)
+
+        outer = self.frame.variables.get(_COUNTER, 0)
+        self.frame.variables[_COUNTER] = start
+        self._while(statement.body, test, advance, [_COUNTER, *syntax.assigned_names([statement.target])])
+        self.frame.variables[_COUNTER] = outer
+
+    def _while(
+        self,
+        statements: Sequence[ast.stmt],
+        test: Callable[[], Any],
+        advance: Callable[[], None] = lambda: None,
+        also_assigned: Sequence[str] = (),
+    ) -> None:
+        def run() -> None:
+            self.frame.variables[RETURNED] = False
+            advance()
+            self._run_iteration(statements)
+            going = self.branch(
+                self.frame.variables[BROKE], lambda: False, lambda: self.numbers.truth(test())
+            )
+            self.frame.variables[_GOING] = going
+
+        first = self.numbers.truth(test())
+        if first is False:
+            return
+        self.frame.variables[_GOING] = first
+        returns = len(syntax.exits(statements)) > len(syntax.breaks(statements))
+        names = [_GOING, *([RETURNED] if returns else []), *also_assigned, *syntax.assigned_names(statements)]
+        body = self.carry(names, [], run)
+        self.builder.add(ir.While(self.builder.position, body.results, body.initial, body.block))
+        self.frame.variables[_GOING] = False
+        self._leave_loop()
+
+    def _parallel_for(self, statement: ast.For, loop: Loop) -> None:
+        for node in syntax.exits(statement.body):
+            with self.at(node):
+                raise Unsupported(
+                    "a parallel loop can't be left early.", "Use `continue`, or a `range` loop."
+                )
+        axes = [tuple(map(self.numbers.index, axis)) for axis in loop.axes]
+        if loop.schedule == "parallel" and len(axes) > 1:
+            # Threads share the outer axes, and lanes take the last one.
+            self._parallel_level(
+                statement, loop, axes[:-1], lambda outer: self._lane_level(statement, axes[-1], outer)
+            )
+        else:
+            self._parallel_level(statement, loop, axes, lambda indices: self._run_indices(statement, indices))
+
+    def _lane_level(self, statement: ast.For, axis: Sequence[Value], outer: Sequence[Value]) -> None:
+        loop = Loop((), "lanes")
+        self._parallel_level(
+            statement, loop, [axis], lambda inner: self._run_indices(statement, [*outer, *inner])
+        )
+
+    def _run_indices(self, statement: ast.For, indices: Sequence[Value]) -> None:
+        self._run_with(statement, indices[0] if len(indices) == 1 else tuple(indices))
+
+    def _parallel_level(
+        self,
+        statement: ast.For,
+        loop: Loop,
+        axes: Sequence[Sequence[Value]],
+        run: Callable[[list[Value]], None],
+    ) -> None:
+        """One loop node over all of `axes`, flattened."""
+        operate, variables = self.numbers.operate, self.frame.variables
+        names = syntax.assigned_names([statement])
+        folds = {name: syntax.reduction_of(name, [statement]) for name in names if name in variables}
+        reductions = {name: fold for name, fold in folds.items() if fold}
+        variables.update({name: _PRIVATE for name in names if name not in reductions})
+        start, stop, step = axes[0]
+        for _, size, _ in axes[1:]:
+            stop = operate("mul", operate("max", stop, 0), operate("max", size, 0))
+        index, outer_indices = Value(int64), self._own_indices
+
+        def run_flat() -> None:
+            indices = [index]
+            for _, size, _ in reversed(axes[1:]):
+                indices[:1] = [self.builder.compute(name, indices[0], size) for name in ("floordiv", "mod")]
+            if self.numbers.is_counter(start):
+                self.numbers.counters.update(indices)
+            self._own_indices = (*outer_indices, *indices)
+            run(indices)
+
+        body = self.carry(list(reductions), [index], run_flat)
+        self._own_indices = outer_indices
+        if loop.schedule == "threads" and body.names:
+            raise Unsupported(
+                f"`{body.names[0]}` can't be reduced over tasks.", "Give each task a slot of scratch."
+            )
+        node = ir.For(
+            self.builder.position, body.results, start, stop, step, body.initial, body.block, loop.schedule
+        )
+        cost = None if loop.cost is None else self.numbers.convert(loop.cost, int64)
+        combine = tuple(reductions[name] for name in body.names)
+        self.builder.add(replace(node, reductions=combine, cost=cost, vectors=loop.vectors))
+
+
+def _has_left(frame: Frame) -> bool:
+    return frame.variables[RETURNED] is True or RAISED in frame.variables
+
+
+def _closure_of(function: FunctionType) -> Closure:
+    code = function.__code__
+    cells = {name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or ())}
+    frame = Frame(code.co_filename, code.co_name, ChainMap(cells, function.__globals__, vars(builtins)))
+    positional = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))
+    return Closure(definition_of(function), frame, {**defaults, **(function.__kwdefaults__ or {})})
+
+
+def _signature(function: Closure) -> inspect.Signature:
+    arguments, parameter = function.definition.args, inspect.Parameter
+    if arguments.kwarg:
+        raise Unsupported(
+            f"`**{arguments.kwarg.arg}` isn't supported inside a kernel.", "Name each parameter."
+        )
+    groups = [
+        (arguments.posonlyargs, parameter.POSITIONAL_ONLY),
+        (arguments.args, parameter.POSITIONAL_OR_KEYWORD),
+        ([arguments.vararg] if arguments.vararg else [], parameter.VAR_POSITIONAL),
+        (arguments.kwonlyargs, parameter.KEYWORD_ONLY),
+    ]
+    return inspect.Signature(
+        [
+            parameter(node.arg, kind, default=function.defaults.get(node.arg, parameter.empty))
+            for nodes, kind in groups
+            for node in nodes
+        ]
+    )

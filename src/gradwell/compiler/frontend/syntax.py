@@ -1,0 +1,66 @@
+"""Questions about a syntax tree that can be answered without evaluating it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+_NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
+_AUGMENTED_REDUCTIONS = {ast.Add: "add", ast.Sub: "add", ast.Mult: "mul"}
+_CALLED_REDUCTIONS = {"min", "max", "minimum", "maximum"}
+
+
+def _walk(nodes: Sequence[ast.AST], not_into: tuple[type, ...] = _NEW_SCOPES) -> Iterator[ast.AST]:
+    for node in nodes:
+        yield node
+        if not isinstance(node, not_into):
+            yield from _walk(list(ast.iter_child_nodes(node)), not_into)
+
+
+def assigned_names(nodes: Sequence[ast.AST]) -> list[str]:
+    names = [
+        node.name if isinstance(node, ast.FunctionDef) else node.id
+        for node in _walk(nodes)
+        if isinstance(node, ast.FunctionDef)
+        or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    ]
+    return list(dict.fromkeys(names))
+
+
+def breaks(body: Sequence[ast.stmt]) -> list[ast.AST]:
+    """The `break` statements that leave the loop with this body."""
+    return [node for node in _walk(body, (*_NEW_SCOPES, ast.For, ast.While)) if isinstance(node, ast.Break)]
+
+
+def exits(body: Sequence[ast.stmt]) -> list[ast.AST]:
+    """The `break` and `return` statements that leave the loop with this body."""
+    return [*breaks(body), *(node for node in _walk(body) if isinstance(node, ast.Return))]
+
+
+def is_left_only_by_return(loop: ast.While) -> bool:
+    return isinstance(loop.test, ast.Constant) and bool(loop.test.value) and not breaks(loop.body)
+
+
+def reduction_of(name: str, body: Sequence[ast.stmt]) -> str | None:
+    """The operation by which the body folds values into a variable, if that is all it does with it."""
+    operations, mentions = set(), 0
+    for node in _walk(body, ()):
+        match node:
+            case ast.Name(id=found) if found == name:
+                mentions += 1
+            case ast.AugAssign(target=ast.Name(id=found), op=operator) if found == name:
+                operations.add(_AUGMENTED_REDUCTIONS.get(type(operator)))
+                mentions -= 1
+            case ast.Assign(targets=[ast.Name(id=found)], value=value) if found == name:
+                operations.add(_folding_operation(name, value))
+                mentions -= 2
+    return operations.pop() if len(operations) == 1 and mentions == 0 else None
+
+
+def _folding_operation(name: str, value: ast.expr) -> str | None:
+    match value:
+        case ast.BinOp(left=ast.Name(id=found), op=operator) if found == name:
+            return _AUGMENTED_REDUCTIONS.get(type(operator))
+        case ast.Call(func=ast.Name(id="fma"), args=[_, _, ast.Name(id=found)]) if found == name:
+            return "add"
+        case ast.Call(func=ast.Name(id=function), args=[ast.Name(id=found), _]) if found == name:
+            return function if function in _CALLED_REDUCTIONS else None
+    return None

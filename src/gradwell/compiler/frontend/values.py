@@ -1,0 +1,175 @@
+"""What a variable can hold while the front end runs, and how two paths' variables are joined.
+
+A variable holds a Python object known at compile time, an IR `Value`, or a tree of both: a tuple, a list,
+a `Buffer` or an `Array`. Where control flow meets, `join` gives a template: the tree that both sides
+share, with a `Slot` at each leaf that differs. The slots become the results of an `if`, or the carried
+values of a loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.ir import Schedule, Value
+from gradwell.compiler.source import Definition
+from gradwell.compiler.types import Type
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A pointer, kept as a root and an offset so that every access in the IR names its root."""
+
+    root: Any
+    offset: Any = 0
+
+    @property
+    def dtype(self) -> Type:
+        return self.root.type.pointee
+
+
+@dataclass(frozen=True)
+class Array:
+    """A strided array. Strides count elements."""
+
+    buffer: Any
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    checked: bool = True
+
+    @property
+    def dtype(self) -> Type:
+        return self.buffer.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """What a `for` statement runs over at run time: one `(start, stop, step)` for each axis."""
+
+    axes: tuple[tuple[Any, Any, Any], ...]
+    schedule: Schedule = "serial"
+    cost: Any = None
+    vectors: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Unset:
+    """A variable that it is an error to read."""
+
+    problem: str  # completes "`name` ..."
+    repair: str
+
+
+@dataclass(eq=False)
+class Frame:
+    """The variables of one inlined call or comprehension."""
+
+    file: str
+    function: str
+    globals: Mapping[str, Any]
+    parent: Frame | None = None
+    local_names: frozenset[str] = frozenset()
+    variables: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function to inline, with the frame in which it was defined."""
+
+    definition: Definition
+    frame: Frame
+    defaults: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """In a kernel's signature: a scalar or a pointer that arrives at run time, in the argument block."""
+
+    type: Type
+    position: int
+
+
+@dataclass(frozen=True)
+class Slot:
+    type: Type
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, bool | int | float | Value | Slot)
+
+
+def kind_of(value: Any) -> str:
+    """What to call a value in an error message."""
+    if isinstance(value, Value | Slot):
+        return str(value.type)
+    if isinstance(value, tuple | list):
+        return f"{type(value).__name__} of {len(value)}"
+    return "None" if value is None else type(value).__name__
+
+
+def children(tree: Any) -> Sequence[Any] | None:
+    if isinstance(tree, Buffer | Array):
+        return tuple(vars(tree).values())
+    return tree if isinstance(tree, tuple | list) else None
+
+
+def rebuild(tree: Any, parts: Sequence[Any]) -> Any:
+    return type(tree)(parts) if type(tree) in (tuple, list) else type(tree)(*parts)
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    parts = children(tree)
+    return change(tree) if parts is None else rebuild(tree, [map_leaves(change, part) for part in parts])
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    parts = children(tree)
+    if parts is None:
+        yield tree
+    for part in parts or ():
+        yield from leaves(part)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two trees are equal, with 1, 1.0 and True all different."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    left, right = children(a), children(b)
+    if left is None or right is None:
+        return isinstance(a, int | float | str | Slot) and repr(a) == repr(b)
+    return len(left) == len(right) and all(map(same, left, right))
+
+
+def join(a: Any, b: Any, common_type: Callable[[Any, Any], Type]) -> Any:
+    """The template that can hold either tree."""
+    if same(a, b):
+        return a
+    if is_number(a) and is_number(b):
+        return Slot(common_type(a, b))
+    left, right = children(a), children(b)
+    if type(a) is not type(b) or left is None or right is None or len(left) != len(right):
+        raise Unsupported(f"is {kind_of(a)} on one path and {kind_of(b)} on another")
+    if isinstance(a, Array) and a.checked != b.checked:
+        raise Unsupported("is checked for bounds on one path only")
+    return rebuild(a, [join(x, y, common_type) for x, y in zip(left, right)])
+
+
+def slots(template: Any, tree: Any) -> Iterator[tuple[Slot, Any]]:
+    """Each slot of a template, with the leaf of `tree` in its place. A missing tree has None everywhere."""
+    if isinstance(template, Slot):
+        yield template, tree
+    for position, part in enumerate(children(template) or ()):
+        parts = children(tree)
+        yield from slots(part, None if parts is None else parts[position])
+
+
+def fill(template: Any, values: Iterator[Value]) -> Any:
+    return map_leaves(lambda leaf: next(values) if isinstance(leaf, Slot) else leaf, template)

@@ -1,0 +1,249 @@
+"""The kernel IR: typed, structured SSA.
+
+A `Function` is a `Block` of statements. Control flow nests blocks, and the values that a branch or a
+loop changes are explicit: a block receives `parameters` and hands back `results`. A value is visible
+from its definition to the end of its block, inner blocks included.
+
+`builder.py` makes this IR, `printer.py` shows it and `verifier.py` checks it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gradwell.compiler.types import Type
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where in the Python source a statement came from. Columns count UTF-8 bytes, as `ast` does."""
+
+    file: str
+    function: str
+    line: int
+    column: int = 0
+    end_column: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Value):
+    value: Any  # a number, which fills every lane, or a tuple with a number for each lane
+
+
+# Operations of `Compute`. All are total: an integer division by zero gives an unspecified value and
+# never a signal, so that idle SIMD lanes may run them. `min` and `max` are Python's, which keep their
+# first operand when the comparison fails; `minimum` and `maximum` spread NaN. `round` goes to even.
+SAME_TYPE_OPERATIONS = {
+    **dict.fromkeys(["neg", "abs", "not", "sqrt", "floor", "ceil", "trunc", "round"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "floordiv", "mod", "copysign"], 2),
+    **dict.fromkeys(["min", "max", "minimum", "maximum", "and", "or", "xor", "shl", "shr"], 2),
+    "fma": 3,
+}
+COMPARISONS = {"lt", "le", "eq", "ne"}
+OTHER_OPERATIONS = {
+    "select": 3,  # condition, if true, if false
+    "cast": 1,
+    "bitcast": 1,
+    "splat": 1,  # a scalar in every lane
+    "extract": 2,  # vector, lane
+    "shuffle": 3,  # two vectors, and constant lane numbers into their concatenation
+    "any": 1,  # whether any lane is true
+    "threads": 0,  # how many threads the context has
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    parameters: tuple[Value, ...]
+    statements: tuple[Statement, ...]
+    results: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    position: Position
+    result: Value
+    operation: str
+    operands: tuple[Value, ...]
+
+
+# In the three memory statements `offset` counts elements. A vector with a scalar offset covers
+# consecutive elements; with a vector offset it is gathered or scattered. Lanes where `mask` is false
+# touch no memory, and load as zero.
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    position: Position
+    result: Value
+    buffer: Value
+    offset: Value
+    mask: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    position: Position
+    buffer: Value
+    offset: Value
+    value: Value
+    mask: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulate:
+    """`buffer[offset] += value`, which unlike a store is safe from any parallel iteration."""
+
+    position: Position
+    buffer: Value
+    offset: Value
+    value: Value
+    mask: Value | None = None
+    distinct: bool = False  # each iteration of the enclosing parallel loop has an offset of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    position: Position
+    buffer: Value
+    offset: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """`count` uninitialised elements of scratch, 64-byte aligned, that last to the end of the block."""
+
+    position: Position
+    result: Value
+    count: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Unless `condition` holds, stop the kernel and raise `exception(message.format(*values))`."""
+
+    position: Position
+    condition: Value
+    exception: str
+    message: str
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    position: Position
+    results: tuple[Value, ...]
+    condition: Value
+    then: Block
+    otherwise: Block
+
+
+# "threads" spreads iterations over threads, "lanes" over SIMD lanes, and "parallel" over both.
+Schedule = Literal["serial", "threads", "lanes", "parallel"]
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Python's `range` loop. The body takes the index and the carried values, and returns the latter."""
+
+    position: Position
+    results: tuple[Value, ...]
+    start: Value
+    stop: Value
+    step: Value
+    initial: tuple[Value, ...]
+    body: Block
+    schedule: Schedule = "serial"
+    reductions: tuple[str, ...] = ()  # unless serial: the operation that combines each carried value
+    cost: Value | None = None  # "threads": rough processor cycles for one iteration
+    vectors: int = 1  # "lanes": how many of the target's vectors one step covers
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    """Run the body while the first carried value is true."""
+
+    position: Position
+    results: tuple[Value, ...]
+    initial: tuple[Value, ...]
+    body: Block
+
+
+Statement = Compute | Load | Store | Accumulate | Prefetch | Allocate | Check | If | For | While
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    body: Block
+    interruptible: bool = False  # serial loops look for Ctrl-C too, not only the thread pool
+
+
+def operands_of(statement: Statement) -> tuple[Value, ...]:
+    """The values that a statement reads itself, leaving out its inner blocks."""
+    read: tuple[Value | None, ...]
+    match statement:
+        case Compute():
+            return statement.operands
+        case Load():
+            read = (statement.buffer, statement.offset, statement.mask)
+        case Store() | Accumulate():
+            read = (statement.buffer, statement.offset, statement.value, statement.mask)
+        case Prefetch():
+            read = (statement.buffer, statement.offset)
+        case Allocate():
+            read = (statement.count,)
+        case Check():
+            read = (statement.condition, *statement.values)
+        case If():
+            read = (statement.condition,)
+        case For():
+            read = (statement.start, statement.stop, statement.step, statement.cost, *statement.initial)
+        case While():
+            read = statement.initial
+    return tuple(value for value in read if value is not None)
+
+
+def results_of(statement: Statement) -> tuple[Value, ...]:
+    match statement:
+        case Compute() | Load() | Allocate():
+            return (statement.result,)
+        case If() | For() | While():
+            return statement.results
+    return ()
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    match statement:
+        case If():
+            return (statement.then, statement.otherwise)
+        case For() | While():
+            return (statement.body,)
+    return ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement of a block, at any depth, in source order."""
+    for statement in block.statements:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def free_values(block: Block) -> list[Value]:
+    """The values that a block reads from outside itself, constants aside, in order of first use."""
+    defined, read = set(block.parameters), list(block.results)
+    for statement in walk(block):
+        read += operands_of(statement)
+        defined.update(results_of(statement))
+        for inner in blocks_of(statement):
+            defined.update(inner.parameters)
+            read += inner.results
+    return [v for v in dict.fromkeys(read) if v not in defined and not isinstance(v, Constant)]

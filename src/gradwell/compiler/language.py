@@ -1,0 +1,153 @@
+"""What the kernel language adds to Python.
+
+The front end gives each of these functions its meaning in a kernel (`frontend/intrinsics.py`). The bodies
+here are what they do when a kernel runs as plain Python; those for explicit vectors have none.
+
+A kernel sees memory as a `Buffer` or as an `Array`. A buffer is a flat, unchecked pointer: `buffer[i]`
+loads or stores, `buffer + n` moves it, and `buffer.dtype` is its element type. An array has a `shape`,
+takes one index for each axis, counts negative indices from the end, and checks its bounds.
+
+Python numbers adapt to the typed value that they meet, so `x * 0.5` is float32 when `x` is.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from gradwell.compiler.target import Target, host_targets
+from gradwell.compiler.types import SCALAR_TYPES, Type
+
+# Annotations for kernel source. The compiler takes its types from the call, and never reads these.
+Buffer: TypeAlias = Any
+Array: TypeAlias = Any
+Number: TypeAlias = Any  # a scalar, or a vector of scalars
+Vector: TypeAlias = Any
+
+
+def _compiled_only(name: str) -> NoReturn:
+    raise TypeError(f"`{name}` has a meaning only inside a compiled kernel.")
+
+
+def parallel(*sizes: int) -> Iterable[Any]:
+    """A loop whose iterations are independent, and run on all threads and SIMD lanes.
+
+    `for i in parallel(n)` counts like `range(n)`, and `for i, j in parallel(n, m)` covers a grid.
+    """
+    return range(sizes[0]) if len(sizes) == 1 else itertools.product(*map(range, sizes))
+
+
+def tasks(*sizes: int, cost: int) -> Iterable[Any]:
+    """Like `parallel`, but over threads alone, so that the body may use `lanes` or explicit vectors.
+
+    `cost` is a rough count of processor cycles for one iteration: little work stays on one thread.
+    Inside another `tasks` loop it is serial.
+    """
+    return parallel(*sizes)
+
+
+def lanes(*bounds: int, vectors: int = 1) -> Iterable[int]:
+    """`range(stop)` or `range(start, stop)`, with independent iterations that run on SIMD lanes.
+
+    The body may reduce into a variable with `+=`, `-=`, `*=`, or `x = max(x, ...)` and likewise `min`,
+    `maximum` and `minimum`. Each step covers `vectors` registers: several hide a reduction's latency.
+    """
+    return range(*bounds)
+
+
+def unroll(*bounds: int) -> Iterable[int]:
+    """A `range` of constant bounds whose body is compiled once for each index, as it is over a tuple."""
+    return range(*bounds)
+
+
+def select(condition: Number, if_true: Number, if_false: Number) -> Number:
+    """A choice between two values that are both computed. On vectors it chooses lane by lane."""
+    return if_true if condition else if_false
+
+
+def fma(a: Number, b: Number, c: Number) -> Number:
+    """`a * b + c`, rounded once where `target().has_fma`, and otherwise twice."""
+    return a * b + c
+
+
+def minimum(a: Number, b: Number) -> Number:
+    """The smaller, or NaN if either is. Python's `min` is faster, and drops a NaN in second place."""
+    return np.minimum(a, b)
+
+
+def maximum(a: Number, b: Number) -> Number:
+    """The larger, or NaN if either is. Python's `max` is faster, and drops a NaN in second place."""
+    return np.maximum(a, b)
+
+
+def bitcast(value: Number, type: Type) -> Number:
+    """The same bits, read as another type of the same width."""
+    return np.asarray(value).view(repr(type))[()]
+
+
+def type_of(value: Number) -> Type:
+    """The scalar type of a value, or of its lanes. It is known at compile time."""
+    return SCALAR_TYPES[np.asarray(value).dtype.name]
+
+
+def instruction(operation: str, *operands: Number) -> Number:
+    """One operation of the kernel IR, by name. The maths functions are built on this."""
+    _compiled_only("instruction")
+
+
+def target() -> Target:
+    """The record of the machine that the kernel is being compiled for."""
+    return next(iter(host_targets().values()))
+
+
+def thread_count() -> int:
+    """How many threads share a `tasks` loop. It may shape the work, but must never change a result."""
+    return 1
+
+
+def scratch(type: Type, count: int) -> Buffer:
+    """An uninitialised, 64-byte aligned buffer that lasts to the end of its loop body or branch."""
+    return np.empty(count, repr(type))
+
+
+def prefetch(buffer: Buffer, offset: int) -> None:
+    """Start bringing an element into the cache. Any offset is safe."""
+
+
+def load(buffer: Buffer, offset: Number, width: int, count: int | None = None) -> Vector:
+    """A vector of `width` elements from `offset` on, or gathered from a vector of offsets.
+
+    With `count`, only that many are read, and the other lanes are zero.
+    """
+    _compiled_only("load")
+
+
+def store(buffer: Buffer, offset: Number, value: Vector, count: int | None = None) -> None:
+    """Write a vector from `offset` on; with `count`, only that many lanes of it."""
+    _compiled_only("store")
+
+
+def splat(value: Number, width: int) -> Vector:
+    """A vector with the scalar in every lane. Arithmetic on a scalar and a vector does this itself."""
+    _compiled_only("splat")
+
+
+def lane_numbers(width: int) -> Vector:
+    """The int64 vector 0, 1, 2 and so on."""
+    _compiled_only("lane_numbers")
+
+
+def shuffle(first: Vector, second: Vector, order: Sequence[int]) -> Vector:
+    """The lanes of two vectors, numbered end to end, in a constant order. `vector[i]` reads one lane."""
+    _compiled_only("shuffle")
+
+
+def reduce_lanes(operation: str, vector: Vector) -> Number:
+    """All lanes combined by "add", "mul", "min", "max", "minimum" or "maximum"."""
+    return vector
+
+
+def any_lane(condition: Number) -> bool:
+    """Whether a condition holds in any lane of an explicit vector. A scalar is its own answer."""
+    return bool(condition)

@@ -1,0 +1,1 @@
+"""Passes over kernel IR. Each is a function from a function to a function."""

@@ -1,0 +1,124 @@
+"""The machines that kernels compile for. Every tuning number lives in these records."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from gradwell.compiler.types import Type
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str  # LLVM's name for the least processor that has all of `features`
+    features: tuple[str, ...]
+    vector_bits: int
+    vector_registers: int
+    has_fma: bool  # whether `fma` rounds once
+    has_rounding: bool  # whether floor, ceil, trunc and round are instructions
+    masked_bits: int | None  # the narrowest element that has masked loads and stores
+    l1_bytes: int
+    l2_bytes: int
+    # Matmul's register tile is `tile_rows` by `tile_vectors` vectors, and one pass over it is at most
+    # `tile_depth` multiply-adds deep. `short_tile_rows` serves the last rows of a matrix.
+    tile_rows: int
+    short_tile_rows: int
+    tile_vectors: int
+    tile_depth: int
+
+    def lanes(self, element: Type) -> int:
+        """How many elements one vector register holds."""
+        return self.vector_bits // (8 * element.itemsize)
+
+    def tile_columns(self, element: Type) -> int:
+        return self.tile_vectors * self.lanes(element)
+
+
+# 4 rows x 2 vectors take 8 of the 16 registers: without fused multiply-add each product needs one more.
+X86_64 = Target(
+    name="x86-64",
+    triple="x86_64-unknown-linux-gnu",
+    cpu="x86-64",
+    features=("sse2",),
+    vector_bits=128,
+    vector_registers=16,
+    has_fma=False,
+    has_rounding=False,
+    masked_bits=None,
+    l1_bytes=32 * KIB,
+    l2_bytes=256 * KIB,
+    tile_rows=4,
+    short_tile_rows=2,
+    tile_vectors=2,
+    tile_depth=256,
+)
+
+# 6 rows x 2 vectors fill 12 of the 16 registers; the rest hold one row of B and a broadcast of A.
+AVX2 = replace(
+    X86_64,
+    name="avx2",
+    cpu="x86-64-v3",
+    features=("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe"),
+    vector_bits=256,
+    has_fma=True,
+    has_rounding=True,
+    masked_bits=32,
+    l2_bytes=512 * KIB,
+    tile_rows=6,
+    short_tile_rows=4,
+)
+
+# 6 rows x 4 vectors fill 24 of the 32 registers.
+AVX512 = replace(
+    AVX2,
+    name="avx512",
+    cpu="x86-64-v4",
+    features=(*AVX2.features, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    vector_bits=512,
+    vector_registers=32,
+    masked_bits=8,
+    l2_bytes=1024 * KIB,
+    short_tile_rows=2,
+    tile_vectors=4,
+    tile_depth=512,
+)
+
+# 5 rows x 4 vectors fill 20 of the 32 registers, which leaves 4 for B and 5 for A.
+NEON = replace(
+    X86_64,
+    name="neon",
+    triple="aarch64-unknown-linux-gnu",
+    cpu="generic",
+    features=("neon",),
+    vector_registers=32,
+    has_fma=True,
+    has_rounding=True,
+    l1_bytes=64 * KIB,
+    l2_bytes=1024 * KIB,
+    tile_rows=5,
+    tile_vectors=4,
+)
+
+TARGETS = {target.name: target for target in (AVX512, AVX2, X86_64, NEON)}
+
+
+@cache
+def host_targets() -> dict[str, Target]:
+    """The targets that this machine can run, by name, fastest first."""
+    triple = llvm.get_process_triple()
+    if triple.startswith(("aarch64", "arm64")):
+        runnable = [NEON]
+    elif triple.startswith("x86_64"):
+        has = llvm.get_host_cpu_features()
+        runnable = [t for t in (AVX512, AVX2, X86_64) if all(has.get(name) for name in t.features)]
+    else:
+        raise RuntimeError(f"Gradwell runs on x86-64 and AArch64, and this machine is {triple}.")
+    # The loader takes ELF objects on Windows too.
+    triple += "-elf" if "windows" in triple else ""
+    return {target.name: replace(target, triple=triple) for target in runnable}

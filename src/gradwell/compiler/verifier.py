@@ -1,0 +1,114 @@
+"""Checks that kernel IR is well formed, since LLVM answers a malformed module by ending the process."""
+
+from collections.abc import Sequence
+
+from gradwell.compiler import ir
+from gradwell.compiler.errors import KernelError, describe
+from gradwell.compiler.types import Type, boolean, int64
+
+MAX_CHECK_VALUES = 4
+
+_FLOAT_ONLY = {"div", "sqrt", "floor", "ceil", "trunc", "round", "copysign", "fma"}
+_NEVER_FLOAT = {"floordiv", "mod", "not", "and", "or", "xor", "shl", "shr"}
+
+
+def verify(function: ir.Function) -> None:
+    """Raise `KernelError` at the first statement that breaks a rule of `ir.py`."""
+    _verify_block(function.body, set(), set(), ir.Position("<kernel>", function.name, 0))
+
+
+def _verify_block(block: ir.Block, outer: set[ir.Value], ever: set[ir.Value], position: ir.Position) -> None:
+    visible = set(outer)
+
+    def require(holds: bool, problem: str) -> None:
+        if not holds:
+            raise KernelError(describe(position, f"invalid kernel IR: {problem}."))
+
+    def define(values: Sequence[ir.Value]) -> None:
+        require(ever.isdisjoint(values), "a value is defined twice")
+        ever.update(values)
+        visible.update(values)
+
+    def use(values: Sequence[ir.Value]) -> None:
+        require(all(v in visible or isinstance(v, ir.Constant) for v in values), "a value is out of scope")
+
+    define(block.parameters)
+    for statement in block.statements:
+        position = statement.position
+        use(ir.operands_of(statement))
+        if not _is_well_typed(statement):
+            name = getattr(statement, "operation", type(statement).__name__)
+            require(False, f"`{name}` doesn't take {_types(ir.operands_of(statement))}")
+        for inner in ir.blocks_of(statement):
+            _verify_block(inner, visible, ever, position)
+        define(ir.results_of(statement))
+    use(block.results)
+
+
+def _types(values: Sequence[ir.Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def _is_well_typed(statement: ir.Statement) -> bool:
+    match statement:
+        case ir.Compute():
+            return _computes(statement.operation, _types(statement.operands), statement.result.type)
+        case ir.Load(result=value) | ir.Store(value=value) | ir.Accumulate(value=value):
+            lanes = value.type.lanes
+            return (
+                statement.buffer.type.pointee is value.type.scalar
+                and statement.offset.type in (int64, int64.with_lanes(lanes))
+                and (
+                    statement.mask is None or (lanes > 1 and statement.mask.type is boolean.with_lanes(lanes))
+                )
+            )
+        case ir.Prefetch():
+            return statement.buffer.type.pointee is not None and statement.offset.type is int64
+        case ir.Allocate():
+            return statement.result.type.pointee is not None and statement.count.type is int64
+        case ir.Check(condition=condition, values=values):
+            integers = all(value.type is int64 for value in values)
+            return condition.type is boolean and integers and len(values) <= MAX_CHECK_VALUES
+        case ir.If(condition=condition, then=then, otherwise=otherwise):
+            agree = _types(statement.results) == _types(then.results) == _types(otherwise.results)
+            return condition.type is boolean and agree and not then.parameters + otherwise.parameters
+        case ir.For(body=body):
+            carried = _types(statement.initial)
+            return (
+                _types((statement.start, statement.stop, statement.step)) == [int64] * 3
+                and _types(body.parameters) == [int64, *carried]
+                and _types(body.results) == _types(statement.results) == carried
+                and (statement.schedule == "serial" or len(statement.reductions) == len(carried))
+                and (statement.schedule != "threads" or (statement.cost is not None and not carried))
+            )
+        case ir.While(body=body):
+            carried = _types(statement.initial)
+            agree = _types(body.parameters) == _types(body.results) == _types(statement.results) == carried
+            return agree and carried[:1] == [boolean]
+
+
+def _computes(operation: str, operands: list[Type], result: Type) -> bool:
+    if operation in ir.SAME_TYPE_OPERATIONS:
+        refused = _NEVER_FLOAT if result.is_float else _FLOAT_ONLY
+        same = operands == [result] * ir.SAME_TYPE_OPERATIONS[operation]
+        return same and operation not in refused and result.pointee is None
+    if operation in ir.COMPARISONS:
+        return operands == operands[:1] * 2 and result is boolean.with_lanes(operands[0].lanes)
+    if len(operands) != ir.OTHER_OPERATIONS.get(operation):
+        return False
+    match operation, operands:
+        case "select", [condition, first, second]:
+            return condition in (boolean, boolean.with_lanes(result.lanes)) and first is second is result
+        case "cast", [source]:
+            return source.lanes == result.lanes and source.pointee is None and result.pointee is None
+        case "bitcast", [source]:
+            return source.bits * source.lanes == result.bits * result.lanes > 0
+        case "splat", [source]:
+            return result.is_vector and source is result.scalar and source.pointee is None
+        case "extract", [vector, lane]:
+            return vector.is_vector and lane is int64 and result is vector.scalar
+        case "shuffle", [first, second, lanes]:
+            return first is second and first.is_vector and result is first.with_lanes(lanes.lanes)
+        case "any", [mask]:
+            return mask.is_bool and mask.is_vector and result is boolean
+    return result is int64

@@ -1,0 +1,32 @@
+"""Small pieces that kernels with explicit vectors share."""
+
+from collections.abc import Sequence
+
+from gradwell.compiler.language import Vector, shuffle, unroll
+
+
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def even_block(total: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal blocks that cover `total`, each at most about `most`. Never zero."""
+    return round_up(max(ceil_div(total, max(ceil_div(total, most), 1)), 1), multiple)
+
+
+def transpose(rows: Sequence[Vector]) -> Sequence[Vector]:
+    """The columns of a square of vectors: swap the off-diagonal halves, then quarters, and so on."""
+    width = len(rows)
+    for level in unroll(width.bit_length() - 1):
+        size = width >> level + 1
+        low = [lane - size + width if lane & size else lane for lane in range(width)]
+        high = [lane + width if lane & size else lane + size for lane in range(width)]
+        rows = [
+            shuffle(rows[i - size], rows[i], high) if i & size else shuffle(rows[i], rows[i + size], low)
+            for i in range(width)
+        ]
+    return rows

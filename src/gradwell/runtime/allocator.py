@@ -1,0 +1,220 @@
+"""Memory for tensors: 64-byte aligned, reused, and given back to the system once it has lain idle.
+
+Fresh pages cost a fault each, which can outweigh the kernel that fills them, so freed memory is kept.
+Large blocks are cut by best fit from big mappings and merged when freed, so memory that served one shape
+serves any other. Small blocks go through a free list for each size, which needs no lock.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import threading
+from bisect import bisect_left, insort
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+ALIGNMENT = 64
+SMALL_BYTES = 32 << 10
+
+_HUGE_PAGE = 2 << 20
+_SEGMENT_BYTES = 256 << 20  # address space only: a page costs nothing until it is touched
+_SMALL_SEGMENT_BYTES = 16 << 20
+_MAX_BYTES = 1 << 62
+_SWEEP_ALLOCATIONS = 4096  # memory that none of this many allocations wanted is idle
+_KEPT_SMALL_BYTES = 1 << 20  # in each free list, after a sweep
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """An allocation that the system refused. The program can go on."""
+
+
+@dataclass(eq=False)
+class _Segment:
+    mapping: mmap.mmap
+    start: int
+    size: int
+    wanted: int = 0  # bytes from the start that were handed out since the last sweep
+
+
+class Heap:
+    """A best-fit allocator. Any thread, and any finaliser, may call `free`."""
+
+    def __init__(self, segment_bytes: int, huge_pages: bool) -> None:
+        self._segment_bytes = segment_bytes
+        self._huge_pages = huge_pages
+        self._segments: list[_Segment] = []
+        self._by_size: list[tuple[int, int]] = []  # (size, start) of each hole, in order
+        self._holes: dict[int, tuple[int, _Segment]] = {}  # by start: size and segment
+        self._hole_ends: dict[int, int] = {}  # by end: start
+        self._used: dict[int, tuple[int, _Segment]] = {}
+        self._allocations = 0
+        self._unfinished = False
+        self.lock = threading.RLock()
+        # A finaliser can run in the middle of `allocate`, so it only leaves a note.
+        self._freed: deque[int] = deque()
+        self.free = self._freed.append
+
+    def allocate(self, size: int) -> int:
+        """The address of `size` bytes, which must be a multiple of the alignment."""
+        with self.lock:
+            self._settle()
+            self._allocations += 1
+            if self._allocations % _SWEEP_ALLOCATIONS == 0:
+                self._sweep(everything=False)
+            position = bisect_left(self._by_size, (size, 0))
+            start = self._by_size[position][1] if position < len(self._by_size) else self._grow(size)
+            room, segment = self._take_hole(start)
+            if room > size:
+                self._add_hole(start + size, room - size, segment)
+            segment.wanted = max(segment.wanted, start + size - segment.start)
+            self._used[start] = size, segment
+            self._unfinished = False
+            return start
+
+    def empty(self) -> None:
+        """Give all free memory back to the system."""
+        with self.lock:
+            self._settle()
+            self._sweep(everything=True)
+            self._unfinished = False
+
+    def _settle(self) -> None:
+        """Begin a change: repair the holes if Ctrl-C cut the last one short, and take in what was freed."""
+        if self._unfinished:
+            self._by_size, self._holes, self._hole_ends = [], {}, {}
+            for segment in self._segments:
+                blocks = sorted(
+                    (start, size) for start, (size, home) in self._used.items() if home is segment
+                )
+                cursor = segment.start
+                for start, size in [*blocks, (segment.start + segment.size, 0)]:
+                    if cursor < start:
+                        self._add_hole(cursor, start - cursor, segment)
+                    cursor = start + size
+        self._unfinished = True
+        while self._freed:
+            start = self._freed.popleft()
+            size, segment = self._used.pop(start)
+            if start + size in self._holes:
+                size += self._take_hole(start + size)[0]
+            if start in self._hole_ends:
+                start = self._hole_ends[start]
+                size += self._take_hole(start)[0]
+            self._add_hole(start, size, segment)
+
+    def _take_hole(self, start: int) -> tuple[int, _Segment]:
+        size, segment = self._holes.pop(start)
+        del self._by_size[bisect_left(self._by_size, (size, start))], self._hole_ends[start + size]
+        return size, segment
+
+    def _add_hole(self, start: int, size: int, segment: _Segment) -> None:
+        self._holes[start], self._hole_ends[start + size] = (size, segment), start
+        insort(self._by_size, (size, start))
+
+    def _grow(self, wanted: int) -> int:
+        self._unmap_empty_segments()  # none of them was large enough
+        size = max(wanted, self._segment_bytes)
+        try:
+            # The spare room aligns the start, and keeps one segment's holes from meeting the next one's.
+            mapping = mmap.mmap(-1, size + 2 * _HUGE_PAGE, access=mmap.ACCESS_COPY)
+        except (OSError, OverflowError) as error:
+            raise OutOfMemoryError(
+                f"Can't allocate memory: the system refused {wanted:,} bytes ({error})."
+            ) from None
+        if self._huge_pages and hasattr(mmap, "MADV_HUGEPAGE"):
+            with suppress(OSError):  # Linux can be built without them
+                mapping.madvise(mmap.MADV_HUGEPAGE)
+        address = _address_of(mapping)
+        segment = _Segment(mapping, address + -address % _HUGE_PAGE, size)
+        self._segments.append(segment)
+        self._add_hole(segment.start, size, segment)
+        return segment.start
+
+    def _unmap_empty_segments(self, only_idle: bool = False) -> None:
+        for segment in list(self._segments):
+            if self._holes.get(segment.start) == (segment.size, segment) and not (
+                only_idle and segment.wanted
+            ):
+                self._take_hole(segment.start)
+                self._segments.remove(segment)
+                segment.mapping.close()
+
+    def _sweep(self, everything: bool) -> None:
+        """Return the free memory that has been idle since the last sweep, or all free memory."""
+        self._unmap_empty_segments(only_idle=not everything)
+        for start, (size, segment) in self._holes.items():
+            _discard_pages(
+                segment, max(start, segment.start + (0 if everything else segment.wanted)), start + size
+            )
+        for segment in self._segments:
+            segment.wanted = 0
+
+
+def _address_of(mapping: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+
+
+def _discard_pages(segment: _Segment, start: int, end: int) -> None:
+    start, end = start + -start % _HUGE_PAGE, end - end % _HUGE_PAGE
+    if start < end and hasattr(mmap, "MADV_DONTNEED"):
+        segment.mapping.madvise(mmap.MADV_DONTNEED, start - _address_of(segment.mapping), end - start)
+
+
+_large = Heap(_SEGMENT_BYTES, huge_pages=True)
+_small = Heap(_SMALL_SEGMENT_BYTES, huge_pages=False)
+for _heap in (_large, _small):
+    # Tensors can be used by finalisers and daemon threads after this module's globals are gone.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_heap))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_heap.lock.acquire, after_in_parent=_heap.lock.release, after_in_child=_heap.lock.release
+        )
+
+
+class SizeClass:
+    """Where blocks of one size come from. The fast path is `spare.pop() if spare else allocate()`."""
+
+    __slots__ = ("free", "size", "spare")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.spare: list[int] = []
+        self.free = self.spare.append if size <= SMALL_BYTES else _large.free
+
+    def allocate(self) -> int:
+        if self.size > SMALL_BYTES:
+            return _large.allocate(self.size)
+        _trim_small_lists(_KEPT_SMALL_BYTES)
+        return _small.allocate(self.size)
+
+
+_small_classes: dict[int, SizeClass] = {}
+
+
+def size_class(size: int) -> SizeClass:
+    if size > _MAX_BYTES:
+        raise OutOfMemoryError(f"Can't allocate memory: {size:,} bytes is more than any machine has.")
+    if size > SMALL_BYTES:
+        return SizeClass(size + -size % ALIGNMENT)
+    step = max(ALIGNMENT, 1 << max(size.bit_length() - 3, 0))  # four classes to each doubling
+    size = max(size + -size % step, ALIGNMENT)
+    return _small_classes.get(size) or _small_classes.setdefault(size, SizeClass(size))
+
+
+def _trim_small_lists(kept_bytes: int) -> None:
+    for each in list(_small_classes.values()):
+        while len(each.spare) * each.size > kept_bytes:
+            try:
+                _small.free(each.spare.pop())
+            except IndexError:  # another thread took the last one
+                break
+
+
+def empty_cache() -> None:
+    """Give all free memory back to the system."""
+    _trim_small_lists(0)
+    _large.empty()
+    _small.empty()

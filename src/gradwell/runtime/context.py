@@ -1,0 +1,207 @@
+"""The context that kernels get in this process, in LLVM text: scratch memory, the GIL and Ctrl-C.
+
+Each worker has a context, and a calling thread borrows one for the length of its call. A call starts with
+the GIL held, and lets go of it only once it turns out to be long: taking it back can cost milliseconds.
+"""
+
+import sys
+
+from gradwell.compiler.backend.convention import CONTEXT_FIELDS, Status
+
+_SCRATCH_DEPTH = 64
+_KEPT_SCRATCH_BYTES = 8 << 20  # larger blocks go back to the system as soon as they are released
+_SIGNAL_CHECK_NANOSECONDS = 50_000_000
+
+_FIELDS = {
+    **CONTEXT_FIELDS,
+    "next_free": "ptr",
+    "thread_state": "ptr",  # Python's, while this call has released the GIL
+    "last_signal_check": "i64",
+    "is_worker": "i1",
+    "in_job": "i1",  # whether it is running the pool's current job
+    "depth": "i64",  # how many entries of `scratch` are in use
+    "scratch": f"[{_SCRATCH_DEPTH} x %Scratch]",
+}
+
+
+def field(name: str, context: str = "%context") -> str:
+    """The instruction that gives the address of one field."""
+    return f"getelementptr %Context, ptr {context}, i32 0, i32 {list(_FIELDS).index(name)}"
+
+
+if sys.version_info >= (3, 13):
+    _CLOCK = """
+declare i32 @PyTime_MonotonicRaw(ptr)
+define internal i64 @nanoseconds() {
+  %now = alloca i64
+  call i32 @PyTime_MonotonicRaw(ptr %now)
+  %value = load i64, ptr %now
+  ret i64 %value
+}"""
+else:
+    _CLOCK = """
+declare i64 @_PyTime_GetMonotonicClock()
+define internal i64 @nanoseconds() {
+  %value = call i64 @_PyTime_GetMonotonicClock()
+  ret i64 %value
+}"""
+
+TEXT = f"""
+%Scratch = type {{ ptr, i64, ptr }}  ; the block, its usable bytes, and its aligned start
+%Context = type {{ {", ".join(_FIELDS.values())} }}
+
+declare ptr @PyMem_RawMalloc(i64)
+declare ptr @PyMem_RawCalloc(i64, i64)
+declare void @PyMem_RawFree(ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyErr_CheckSignals()
+{_CLOCK}
+
+define internal ptr @new_context() {{
+  %size = ptrtoint ptr getelementptr (%Context, ptr null, i32 1) to i64
+  %context = call ptr @PyMem_RawCalloc(i64 1, i64 %size)
+  %failed = icmp eq ptr %context, null
+  br i1 %failed, label %done, label %fill
+fill:
+  store <4 x ptr> <ptr @parallel_for, ptr @allocate, ptr @release, ptr @poll>, ptr %context, align 8
+  br label %done
+done:
+  ret ptr %context
+}}
+
+; Scratch is a stack, and each level keeps its block for the next kernel.
+define internal ptr @allocate(ptr %context, i64 %bytes) {{
+  %depth.p = {field("depth")}
+  %depth = load i64, ptr %depth.p
+  %levels = {field("scratch")}
+  %block.p = getelementptr %Scratch, ptr %levels, i64 %depth, i32 0
+  %room.p = getelementptr %Scratch, ptr %levels, i64 %depth, i32 1
+  %start.p = getelementptr %Scratch, ptr %levels, i64 %depth, i32 2
+  %full = icmp eq i64 %depth, {_SCRATCH_DEPTH}
+  br i1 %full, label %refuse, label %look
+look:
+  %room = load i64, ptr %room.p
+  %fits = icmp ult i64 %bytes, %room
+  br i1 %fits, label %give, label %grow
+grow:
+  %old = load ptr, ptr %block.p
+  call void @PyMem_RawFree(ptr %old)
+  store i64 0, ptr %room.p
+  %wanted = add i64 %bytes, 1
+  %padded = add i64 %bytes, 64
+  %block = call ptr @PyMem_RawMalloc(i64 %padded)
+  store ptr %block, ptr %block.p
+  %failed = icmp eq ptr %block, null
+  br i1 %failed, label %refuse, label %align
+align:
+  %address = ptrtoint ptr %block to i64
+  %negated = sub i64 0, %address
+  %gap = and i64 %negated, 63
+  %aligned = getelementptr i8, ptr %block, i64 %gap
+  store ptr %aligned, ptr %start.p
+  store i64 %wanted, ptr %room.p
+  br label %give
+give:
+  %deeper = add i64 %depth, 1
+  store i64 %deeper, ptr %depth.p
+  %start = load ptr, ptr %start.p
+  ret ptr %start
+refuse:
+  ret ptr null
+}}
+
+; Pops down to `%first`; null empties the stack.
+define internal void @release(ptr %context, ptr %first) {{
+  %depth.p = {field("depth")}
+  %levels = {field("scratch")}
+  br label %next
+next:
+  %depth = load i64, ptr %depth.p
+  %empty = icmp eq i64 %depth, 0
+  br i1 %empty, label %done, label %pop
+pop:
+  %top = sub i64 %depth, 1
+  store i64 %top, ptr %depth.p
+  %block.p = getelementptr %Scratch, ptr %levels, i64 %top, i32 0
+  %room.p = getelementptr %Scratch, ptr %levels, i64 %top, i32 1
+  %start.p = getelementptr %Scratch, ptr %levels, i64 %top, i32 2
+  %room = load i64, ptr %room.p
+  %large = icmp ugt i64 %room, {_KEPT_SCRATCH_BYTES}
+  br i1 %large, label %free, label %compare
+free:
+  %block = load ptr, ptr %block.p
+  call void @PyMem_RawFree(ptr %block)
+  store ptr null, ptr %block.p
+  store i64 0, ptr %room.p
+  br label %compare
+compare:
+  %start = load ptr, ptr %start.p
+  %found = icmp eq ptr %start, %first
+  br i1 %found, label %done, label %next
+done:
+  ret void
+}}
+
+define internal void @release_gil(ptr %context) {{
+  %state.p = {field("thread_state")}
+  %state = load ptr, ptr %state.p
+  %held = icmp eq ptr %state, null
+  br i1 %held, label %release, label %done
+release:
+  %saved = call ptr @PyEval_SaveThread()
+  store ptr %saved, ptr %state.p
+  %now = call i64 @nanoseconds()
+  %checked.p = {field("last_signal_check")}
+  store i64 %now, ptr %checked.p
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @acquire_gil(ptr %context) {{
+  %state.p = {field("thread_state")}
+  %state = load ptr, ptr %state.p
+  %held = icmp eq ptr %state, null
+  br i1 %held, label %done, label %acquire
+acquire:
+  call void @PyEval_RestoreThread(ptr %state)
+  store ptr null, ptr %state.p
+  br label %done
+done:
+  ret void
+}}
+
+; A job is cancelled when any of its tasks has failed. The calling thread also runs Python's signal
+; handlers now and then, so only a handler that raises stops the kernel.
+define internal i32 @poll(ptr %context) {{
+  %in_job.p = {field("in_job")}
+  %in_job = load i1, ptr %in_job.p
+  %status = load atomic i32, ptr @job_status monotonic, align 4
+  %failed = icmp ne i32 %status, {Status.OK}
+  %cancelled = and i1 %in_job, %failed
+  br i1 %cancelled, label %stop, label %role
+role:
+  %is_worker.p = {field("is_worker")}
+  %is_worker = load i1, ptr %is_worker.p
+  br i1 %is_worker, label %go_on, label %clock
+clock:
+  call void @release_gil(ptr %context)
+  %now = call i64 @nanoseconds()
+  %checked.p = {field("last_signal_check")}
+  %checked = load i64, ptr %checked.p
+  %since = sub i64 %now, %checked
+  %due = icmp sgt i64 %since, {_SIGNAL_CHECK_NANOSECONDS}
+  br i1 %due, label %signals, label %go_on
+signals:
+  call void @acquire_gil(ptr %context)
+  %raised = call i32 @PyErr_CheckSignals()
+  call void @release_gil(ptr %context)
+  %quiet = icmp eq i32 %raised, 0
+  br i1 %quiet, label %go_on, label %stop
+go_on:
+  ret i32 {Status.OK}
+stop:
+  ret i32 {Status.CANCELLED}
+}}
+"""

@@ -1,0 +1,232 @@
+"""The `kernel` decorator: from a Python function and its arguments to a prepared launch.
+
+    @kernel
+    def scale(x, factor, out, size):
+        for i in parallel(size):
+            out[i] = factor * x[i]
+
+    launch = scale.prepare(Late(float32.pointer), Late(float32), Late(float32.pointer), 1000)
+    launch(x_address, 2.0, out_address)
+
+An argument of `prepare` is one of these, or a tuple, `NamedTuple` or `Array` of them:
+
+| Argument | In the kernel | A new value |
+|---|---|---|
+| `Late(type)` | a buffer or a scalar, given to the launch, in order of appearance | costs nothing |
+| an int or a float; `Bound(type, value)` | a run-time value, fixed in the launch | needs `prepare` |
+| `Const(number)`; a bool, a function, a type, any other hashable | a compile-time constant | compiles |
+"""
+
+from __future__ import annotations
+
+import builtins
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from types import FunctionType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradwell.compiler import ir
+from gradwell.compiler.backend.convention import Status
+from gradwell.compiler.backend.functions import write_module
+from gradwell.compiler.backend.machine_code import assembly, llvm_lock
+from gradwell.compiler.errors import describe
+from gradwell.compiler.fingerprint import fingerprint
+from gradwell.compiler.frontend import translate
+from gradwell.compiler.frontend.values import Array, Parameter, children, rebuild
+from gradwell.compiler.pipeline import Failure, compile_function, lower
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import SCALAR_TYPES, Type, float32, float64, int64
+from gradwell.runtime import loader, native, stub
+from gradwell.runtime.cache import cached
+from gradwell.runtime.targets import current_target
+
+Launch = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Late:
+    type: Type
+
+
+@dataclass(frozen=True)
+class Bound:
+    type: Type
+    value: float
+
+
+@dataclass(frozen=True)
+class Const:
+    value: Any
+
+
+def array_argument(
+    element: Type, address: int, shape: tuple[int, ...], strides: tuple[int, ...], checked: bool
+) -> Array:
+    """A strided array to pass to a kernel. A stride of 1 is compiled in, so that its loads are vectors."""
+    return Array(
+        Bound(element.pointer, address), shape, tuple(Const(1) if s == 1 else s for s in strides), checked
+    )
+
+
+def buffer_of(array: np.ndarray) -> Bound:
+    """A NumPy array's memory as a flat buffer. The caller keeps the array alive."""
+    return Bound(SCALAR_TYPES[array.dtype.name].pointer, array.ctypes.data)
+
+
+class _Arguments:
+    """The arguments of a call, sorted into what the code depends on and what only the launch does."""
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self.given = arguments
+        self.late: list[Type] = []
+        self.bound: list[float] = []
+        self.key: list[Any] = []
+        self._sort(arguments)
+        if len(self.late) > stub.MAX_LATE_ARGUMENTS or len(self.late) + len(self.bound) > stub.MAX_SLOTS:
+            raise ValueError(
+                f"A kernel takes at most {stub.MAX_SLOTS} run-time numbers, sizes and strides included."
+            )
+
+    def _sort(self, argument: Any) -> None:
+        kind = type(argument)
+        if kind is int or kind is float:
+            self.bound.append(argument)
+            self.key.append(kind)
+        elif kind is Late:
+            self.late.append(argument.type)
+            self.key.append(argument)
+        elif kind is Bound:
+            self.bound.append(float(argument.value) if argument.type.is_float else int(argument.value))
+            self.key.append((kind, argument.type))
+        elif (parts := children(argument)) is not None:
+            self.key.append((kind, len(parts)))
+            for part in parts:
+                self._sort(part)
+        else:
+            self.key.append((argument, repr(argument.value)) if kind is Const else argument)
+
+    def signature(self) -> tuple[Any, ...]:
+        """The arguments with a `Parameter` for each run-time value. Late ones take the first slots."""
+        is_double = any(key in _DOUBLE_KEYS for key in self.key)
+        late, bound = iter(range(len(self.late))), iter(range(len(self.late), stub.MAX_SLOTS))
+
+        def convert(argument: Any) -> Any:
+            if isinstance(argument, Late | Bound):
+                return Parameter(argument.type, next(late if isinstance(argument, Late) else bound))
+            if type(argument) in (int, float):
+                real = float64 if is_double else float32
+                return Parameter(int64 if type(argument) is int else real, next(bound))
+            if (parts := children(argument)) is not None:
+                return rebuild(argument, [convert(part) for part in parts])
+            return argument.value if isinstance(argument, Const) else argument
+
+        return convert(self.given)
+
+    def header(self, address: int) -> bytes:
+        floats = sum(type.is_float << position for position, type in enumerate(self.late))
+        layout = "=QqQq" + "".join("d" if type(value) is float else "q" for value in self.bound)
+        try:
+            return struct.pack(
+                layout, address, len(self.late), floats, len(self.late) + len(self.bound), *self.bound
+            )
+        except struct.error:
+            raise OverflowError(
+                f"A kernel's integers have 64 bits, and {max(self.bound, key=abs)} needs more."
+            ) from None
+
+
+_DOUBLE_KEYS = [key for type in (float64, float64.pointer) for key in (Late(type), (Bound, type))]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    address: int
+    raiser: Callable[..., NoReturn]
+
+
+_loaded: dict[str, _Loaded] = {}  # by symbol
+
+
+class Kernel:
+    """A function in the kernel language, compiled once for each kind of call.
+
+    A library kernel's errors are plain messages. With `is_users`, errors also show the kernel's line, every
+    loop looks for Ctrl-C, and the globals that the kernel reads are examined at each call.
+    """
+
+    def __init__(self, function: Callable[..., None], is_users: bool = False) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"A kernel must be a plain Python function, not {type(function).__name__}.")
+        self.function = function
+        self.is_users = is_users
+        self._specialized: dict[tuple[Any, ...], _Loaded] = {}
+        update_wrapper(self, function)
+
+    def prepare(self, *arguments: Any) -> Launch:
+        """A function that takes the `Late` arguments, as addresses and numbers, and runs the kernel."""
+        given, target = _Arguments(arguments), current_target()
+        key = (target.name, *given.key)
+        loaded = self._specialized.get(key)
+        if loaded is None:
+            loaded = self._load(given.signature(), target)
+            if not self.is_users:
+                self._specialized[key] = loaded
+        return native.make_launch(loaded.raiser, given.header(loaded.address))
+
+    def __call__(self, *arguments: Any) -> None:
+        """Run now. A NumPy array arrives as an `Array` with bounds checks."""
+        self.prepare(*map(_from_numpy, arguments))()
+
+    def translate(self, *arguments: Any, target: Target | None = None) -> ir.Function:
+        """The kernel IR for these arguments, before any pass."""
+        signature = _Arguments(tuple(map(_from_numpy, arguments))).signature()
+        return translate(self.function, signature, target or current_target(), self.is_users)
+
+    def assembly(self, *arguments: Any, target: Target | None = None) -> str:
+        target = target or current_target()
+        function = lower(self.translate(*arguments, target=target), target)
+        return assembly(write_module(function, "kernel", target).text, target)
+
+    def _load(self, signature: tuple[Any, ...], target: Target) -> _Loaded:
+        digest = fingerprint(self.function, signature, target, self.is_users)
+        symbol = f"{re.sub('[^A-Za-z_]', '', self.function.__name__)[:64] or 'kernel'}_{digest}"
+        with llvm_lock:
+            if symbol not in _loaded:
+                function = partial(translate, self.function, signature, target, self.is_users)
+                compiled = cached(symbol, lambda: compile_function(function(), symbol, target))
+                loader.load(compiled.code)
+                _loaded[symbol] = _Loaded(loader.address_of(symbol), partial(self._raise, compiled.failures))
+        return _loaded[symbol]
+
+    def _raise(self, failures: tuple[Failure, ...], status: int, check: int, *values: int) -> NoReturn:
+        name = self.function.__name__
+        if status == stub.WRONG_ARGUMENT_COUNT:
+            raise TypeError(
+                f"A launch of `{name}` takes one argument for each `Late` that it was prepared with."
+            )
+        if status == Status.OUT_OF_MEMORY:
+            raise MemoryError(f"The kernel `{name}` couldn't allocate its scratch memory.")
+        failure = failures[check]
+        message = failure.message.format(*values)
+        raise getattr(builtins, failure.exception)(
+            describe(failure.position, message) if self.is_users else message
+        )
+
+
+def _from_numpy(argument: Any) -> Any:
+    if not isinstance(argument, np.ndarray):
+        return argument
+    strides = tuple(stride // argument.itemsize for stride in argument.strides)
+    return array_argument(
+        SCALAR_TYPES[argument.dtype.name], argument.ctypes.data, argument.shape, strides, True
+    )
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Mark one of Gradwell's own functions as a kernel."""
+    return Kernel(function)

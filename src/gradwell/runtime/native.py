@@ -1,0 +1,101 @@
+"""Starts the compiled part of the runtime on first use, and connects it to the interpreter."""
+
+import ctypes
+import os
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from gradwell.compiler.backend.machine_code import llvm_lock, object_code
+from gradwell.compiler.fingerprint import fingerprint
+from gradwell.compiler.pipeline import Compiled
+from gradwell.compiler.target import host_targets
+from gradwell.runtime import context, loader, stub, workers
+from gradwell.runtime.cache import cached
+from gradwell.runtime.cpu_count import default_thread_count
+
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class _Runtime:
+    def __init__(self) -> None:
+        target = list(host_targets().values())[-1]
+        text = context.TEXT + workers.text(target.triple) + stub.TEXT
+        compiled = cached("runtime-" + fingerprint(text, target), lambda: Compiled(object_code(text, target)))
+        names = set(re.findall(r"@(_?Py\w+)", text))
+        loader.load(
+            compiled.code, {n: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, n)) for n in names}
+        )
+
+        takes_integer = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+        self.launch = _MethodDefinition(b"launch", loader.address_of("gradwell_launch"), _METH_FASTCALL, None)
+        self.set_threads = takes_integer(loader.address_of("gradwell_set_threads"))
+        self._worker = takes_integer(loader.address_of("gradwell_worker"))
+        self._reset = ctypes.PYFUNCTYPE(None, takes_integer)(loader.address_of("gradwell_reset_pool"))
+        self._callback = takes_integer(self._start_workers)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # launches point into it until the very end
+        self._forget_workers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _forget_workers(self) -> None:
+        self._running = 1  # the caller is thread 0
+        self._reset(self._callback)
+
+    def _start_workers(self, threads: int) -> None:
+        # If the system refuses a thread, the others take its share.
+        with suppress(RuntimeError):
+            while self._running < threads:
+                name = f"gradwell-worker-{self._running}"
+                threading.Thread(target=self._worker, args=(self._running,), name=name, daemon=True).start()
+                self._running += 1
+
+
+_runtime: _Runtime | None = None
+_thread_count: int | None = None
+
+
+def make_launch(raiser: Callable[..., NoReturn], header: bytes) -> Any:
+    """A built-in function that calls the stub with this `self`, which `stub.py` describes."""
+    global _runtime
+    if _runtime is None:
+        threads = get_num_threads()
+        with llvm_lock:
+            started = _runtime or _Runtime()
+            started.set_threads(threads)
+            _runtime = started
+    return _new_builtin(ctypes.addressof(_runtime.launch), (raiser, header), None)
+
+
+def get_num_threads() -> int:
+    """How many threads share one operation."""
+    global _thread_count
+    if _thread_count is None:
+        _thread_count = min(default_thread_count(), workers.MAX_THREADS)
+    return _thread_count
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads share one operation, up to 256. Results don't depend on it."""
+    global _thread_count
+    if not isinstance(count, int) or count < 1:
+        raise RuntimeError(f"set_num_threads expects a positive integer, not {count!r}.")
+    _thread_count = min(count, workers.MAX_THREADS)
+    if _runtime is not None:
+        _runtime.set_threads(_thread_count)
