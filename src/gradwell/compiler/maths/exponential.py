@@ -112,7 +112,7 @@ def exp_of_nonpositive(x: Number, subnormals: bool = False) -> Number:
 
 
 def exp_of_sum(high: Number, low: Number) -> Number:
-    """`exp(high + low)`, with little error but the last rounding. `low` is of the order of an ulp of `high`."""
+    """`exp(high + low)`, with little error but the last rounding. `low` is about an ulp of `high`."""
     x = _clamp(high, LN2)
     n, exponent = nearest_whole(x, 1 / LN2, 2 * format_of(x).bias)
     ln2_high, ln2_low = LN2_PARTS[type_of(x)]

@@ -22,7 +22,7 @@ def format_of(x: Number) -> Format:
 
 
 def as_float(x: Number) -> Number:
-    """A typed float. Arithmetic on a Python number would be folded in float64, whatever type it stands for."""
+    """A typed float: arithmetic on a Python number would be folded in float64, whatever it stands for."""
     return select(True, x, 0.0)
 
 

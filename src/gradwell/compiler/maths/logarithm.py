@@ -1,4 +1,4 @@
-"""Logarithms. Each writes its argument as `(1 + f) * 2**e`, with `1 + f` between `sqrt(1/2)` and `sqrt(2)`."""
+"""Logarithms. Each writes its argument as `(1 + f) * 2**e`, with `sqrt(1/2) <= 1 + f < sqrt(2)`."""
 
 import math
 from math import inf, nan
@@ -111,7 +111,7 @@ def log10(x: Number) -> Number:
 
 
 def long_log(x: Number) -> tuple[Number, Number]:
-    """The logarithm of a float64 as a sum of two, good to about 64 bits: `pow` multiplies its error by 745."""
+    """The logarithm of a float64 as a sum of two, good to about 64 bits: `pow` can lose 10 of them."""
     f, exponent = _reduce(x)
     divisor, divisor_low = exact_sum(2.0, f)
     s = f / divisor

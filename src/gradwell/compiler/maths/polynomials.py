@@ -4,10 +4,12 @@ Each is a minimax fit, weighted by its effect on the relative error of the funct
 coefficients run from the constant term up, and each was rounded to its type before the next was fitted.
 """
 
+from collections.abc import Mapping
+
 from gradwell.compiler.language import Number, fma, type_of
 from gradwell.compiler.types import Type
 
-Coefficients = dict[Type, tuple[float, ...]]
+Coefficients = Mapping[Type, tuple[float, ...]]
 
 
 def horner(x: Number, coefficients: tuple[float, ...]) -> Number:

@@ -3,7 +3,7 @@
 import math
 from math import inf
 
-from gradwell.compiler.language import Number, any_lane, bitcast, fma, select, target, type_of
+from gradwell.compiler.language import Number, any_lane, bitcast, fma, select, target, type_of, unroll
 from gradwell.compiler.maths.exponential import nearest_whole
 from gradwell.compiler.maths.extended import exact_sum
 from gradwell.compiler.maths.floats import bits_of, format_of
@@ -32,7 +32,7 @@ _LOW_HALF = 2**32 - 1
 
 
 def reduce_angle(angle: Number) -> tuple[Number, Number]:
-    """`r`, and an integer of the same width whose two lowest bits are those of `n`. The angle is not negative."""
+    """For an angle from 0 up: `r`, and an integer as wide whose two lowest bits are those of `n`."""
     real, unsigned = type_of(angle), format_of(angle).unsigned
     if real is float32 and target().has_fma:
         r, quadrant = _reduce_fused(angle)
@@ -87,12 +87,12 @@ def _reduce_huge(angle: Number) -> tuple[Number, Number]:
 
 
 def _window(skipped: Number, count: int, strides: tuple[int, ...]) -> list[Number]:
-    """`count` words of 2/pi from a bit position on. Lanes can't index a tuple, so they shift it by strides."""
+    """`count` words of 2/pi from a bit position on. Lanes can't index a tuple, so they shift it in steps."""
     words = [uint64(word) for word in _TWO_OVER_PI[: count + 2 * strides[0]]]
     for stride in strides:
         words = [select(skipped & 64 * stride, later, word) for word, later in zip(words, words[stride:])]
     shift = skipped & 63
-    return [word << shift | later >> (64 - shift) for word, later in zip(words, words[1:])]
+    return [words[i] << shift | words[i + 1] >> (64 - shift) for i in unroll(count)]
 
 
 def _multiply_high(a: Number, b: Number) -> Number:
