@@ -4,8 +4,9 @@ Each works on scalars, in loops over lanes and on explicit vectors, so it choose
 a rare slow path behind `any_lane`. A lane's result never depends on its neighbours. NaN, infinities, signed
 zeros and subnormals behave as in C, and nothing raises.
 
-An error in a docstring is the largest that was measured, in units in the last place (ulp), on targets with
-and without fused multiply-add. `tests/compiler/test_maths.py` holds each function to it.
+An error in a docstring is the largest that was measured, with and without fused multiply-add, rounded up
+to a tenth of a unit in the last place (ulp). It comes from samples and is no proof.
+`tests/compiler/test_maths.py` reads it, and holds each function to it.
 """
 
 import builtins

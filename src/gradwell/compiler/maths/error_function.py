@@ -197,6 +197,7 @@ def _erfc_of_large(size: Number) -> Number:
 
 
 def erf(x: Number) -> Number:
+    """Within 2.6 ulp in float32, 1.1 in float64."""
     x = as_float(x)
     if type_of(x) is float64:
         return select(abs(x) < 1, _erf_near_zero(x), copysign(1 - _erfc_of_large(abs(x)), x))
@@ -209,13 +210,17 @@ def erf(x: Number) -> Number:
 
 
 def erfc(x: Number) -> Number:
+    """Within 3.7 ulp in float32, 2.7 in float64."""
     x = as_float(x)
     tail = _erfc_of_large(abs(x))
     return select(abs(x) < 0.5, 1 - _erf_near_zero(x), select(x < 0, 2 - tail, tail))
 
 
 def erfinv(x: Number) -> Number:
-    """The change of variable is from Giles, "Approximating the erfinv function"."""
+    """The change of variable is from Giles, "Approximating the erfinv function".
+
+    Within 2.7 ulp in float32, 3.5 in float64.
+    """
     x = as_float(x)
     w = -log((1 - x) * (1 + x))
     ratio = polynomial(w - 2, _ERFINV_CENTRE)

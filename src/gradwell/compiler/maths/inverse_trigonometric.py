@@ -80,12 +80,14 @@ def _small_arcsine(x: Number) -> tuple[Number, Number]:
 
 
 def asin(x: Number) -> Number:
+    """Within 2.5 ulp in float32, 2.3 in float64."""
     x = as_float(x)
     steep, angle = _small_arcsine(x)
     return copysign(select(steep, _add_right_angles(1.0, -angle), angle), x)
 
 
 def acos(x: Number) -> Number:
+    """Within 1.2 ulp in float32, 1.2 in float64."""
     x = as_float(x)
     steep, angle = _small_arcsine(x)
     count = select(steep, select(x < 0, 2.0, type_of(x)(0)), 1.0)
@@ -93,6 +95,7 @@ def acos(x: Number) -> Number:
 
 
 def atan(x: Number) -> Number:
+    """Within 1.7 ulp in float32, 1.6 in float64."""
     x = as_float(x)
     steep = abs(x) > 1
     slope = select(steep, 1 / abs(x), abs(x))
@@ -101,7 +104,10 @@ def atan(x: Number) -> Number:
 
 
 def atan2(y: Number, x: Number) -> Number:
-    """The angle of the point `(x, y)`, with the special values of C's `atan2`."""
+    """The angle of the point `(x, y)`, with the special values of C's `atan2`.
+
+    Within 1.6 ulp in float32, 1.6 in float64.
+    """
     y, x = as_floats(y, x)
     smaller, larger = minimum(abs(x), abs(y)), maximum(abs(x), abs(y))
     slope = select(larger == 0, 0.0, select(smaller == inf, 1.0, smaller / larger))

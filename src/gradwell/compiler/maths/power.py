@@ -32,7 +32,7 @@ def _power_of_magnitude(x: Number, y: Number, y_low: float | None = None) -> Num
 
 
 def pow(x: Number, y: Number) -> Number:
-    """`x**y`, with the special values of C's `pow`."""
+    """`x**y`, with the special values of C's `pow`. Within 0.6 ulp in float32, 1.1 in float64."""
     x, y = as_floats(x, y)
     magnitude = _power_of_magnitude(x, min(max(y, -_SATURATING_EXPONENT), _SATURATING_EXPONENT))
     is_whole = round(y) == y
@@ -43,6 +43,7 @@ def pow(x: Number, y: Number) -> Number:
 
 
 def cbrt(x: Number) -> Number:
+    """Within 0.6 ulp in float32, 0.7 in float64."""
     x = as_float(x)
     return copysign(_power_of_magnitude(x, _THIRD[0], _THIRD[1]), x)
 
@@ -59,7 +60,10 @@ def integer_pow(base: Number, exponent: Number) -> Number:
 
 
 def hypot(x: Number, y: Number) -> Number:
-    """`sqrt(x**2 + y**2)` without overflow or underflow on the way."""
+    """`sqrt(x**2 + y**2)` without overflow or underflow on the way.
+
+    Within 0.6 ulp in float32, 1.2 in float64.
+    """
     x, y = as_floats(x, y)
     if type_of(x) is float32:
         length = float32(sqrt(fma(float64(x), x, float64(y) * y)))
