@@ -1,0 +1,226 @@
+"""From the shapes of a convolution to a launch: which path it takes, and in what blocks.
+
+Whatever is chosen here depends on the shapes and the target alone, never on the number of threads.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from gradwell.compiler.types import Type
+from gradwell.kernels.convolution import depthwise, direct, winograd
+from gradwell.kernels.convolution.filter_sums import Split
+from gradwell.kernels.convolution.layouts import Bias, Filters, Images
+from gradwell.kernels.convolution.transforms import POSITIONS, TILE
+from gradwell.kernels.convolution.windows import Axis, Boxes
+from gradwell.kernels.vectors import ceil_div, even_block, round_up
+from gradwell.runtime.kernel import Late, Launch
+from gradwell.runtime.targets import current_target
+
+# Output pixels in a box, in each phase. Packing a panel of filters costs about as much as 8 of them.
+_DIRECT_PIXELS = 288
+_DIRECT_GRADIENT_PIXELS = 160  # the panel of gradients shares L1 with a cache line of input for each
+_DIRECT_GRADIENT_OUTPUTS = 128
+_DEPTHWISE_PIXELS = 256
+_LARGEST_BOX = 4096  # pixels, counting those that a stride passes over
+
+_WINOGRAD_CHANNELS = 16  # fewer don't repay the transforms
+_WINOGRAD_DEPTH = 128  # input channels in one product
+_SHARED_FILTER_BYTES = 4 << 20  # spread filters up to this size are made once, and read from L3
+_SHARED_FILTER_TILES = 48  # in a box
+_OWN_FILTER_TILES = 64  # spreading the filters again costs about as much as 5 of them
+_SPREAD_INPUT_BYTES = 7 << 20  # of one box: the runtime keeps scratch blocks of up to 8 MiB
+_WINOGRAD_GRADIENT_TILES = 64
+_WINOGRAD_GRADIENT_CHANNELS = 256  # each side of a block: every block transforms its own tiles
+
+_MOST_PARTS = 16  # of a weight gradient's sum
+_PARTS_BYTES = 4 << 20
+
+Pair = tuple[int, int]
+Shape = tuple[int, ...]
+Path = Literal["direct", "depthwise", "winograd"]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A dense tensor of four axes, none of them empty."""
+
+    shape: Shape
+    channels_last: bool
+
+    @property
+    def strides(self) -> Shape:
+        _, channels, height, width = self.shape
+        if self.channels_last and channels > 1:
+            return height * width * channels, 1, width * channels, channels
+        return channels * height * width, height * width, width, 1
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """`padding` is above and to the left. The output's shape implies the rest."""
+
+    dtype: Type
+    input: Operand
+    weight: Operand
+    output: Operand
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+    groups: int
+
+
+def choose_path(convolution: Convolution) -> Path:
+    outputs, inputs, *taps = convolution.weight.shape
+    outputs //= convolution.groups
+    if outputs == inputs == 1:
+        return "depthwise"
+    is_plain_3x3 = taps == [3, 3] and convolution.stride == convolution.dilation == (1, 1)
+    if is_plain_3x3 and min(outputs, inputs) >= _WINOGRAD_CHANNELS:
+        images, _, height, width = convolution.output.shape
+        tiles = images * ceil_div(height, TILE) * ceil_div(width, TILE)
+        # With its transforms a tile costs about as much as 5 pixels do directly, and the filters 8 tiles.
+        if 5 * (tiles + 8) < images * height * width:
+            return "winograd"
+    return "direct"
+
+
+def prepare_forward(convolution: Convolution, has_bias: bool) -> Launch:
+    """A launch that takes the addresses of the input, weight, bias (any number, if none) and output."""
+    filters = _filters(convolution)
+    axes = _axes(convolution)
+    return _prepare(convolution, convolution.input, filters, has_bias, convolution.output, axes)
+
+
+def prepare_input_gradient(convolution: Convolution) -> Launch:
+    """A launch that takes the addresses of the output's gradient, the weight and the input's gradient."""
+    filters = _filters(convolution)._replace(flipped=1)
+    if choose_path(convolution) != "depthwise":
+        group, output, input, tap = filters.strides
+        strides = group, input, output, tap
+        filters = filters._replace(outputs=filters.inputs, inputs=filters.outputs, strides=strides)
+    vertical, horizontal = (
+        Axis(axis.taps, 1, axis.dilation, (axis.taps - 1) * axis.dilation - axis.padding, axis.stride)
+        for axis in _axes(convolution)
+    )
+    launch = _prepare(
+        convolution, convolution.output, filters, False, convolution.input, (vertical, horizontal)
+    )
+    return lambda out_gradient, weight, gradient: launch(out_gradient, weight, 0, gradient)
+
+
+def prepare_weight_gradient(convolution: Convolution) -> Launch:
+    """A launch that takes the addresses of the input, the output's gradient and the weight's gradient."""
+    dtype, target, path = convolution.dtype, current_target(), choose_path(convolution)
+    filters, axes, panel = _filters(convolution), _axes(convolution), target.tile_columns(dtype)
+    operands = _images(dtype, convolution.input), _images(dtype, convolution.output), filters
+
+    def split(boxes: Boxes, most_outputs: int, most_inputs: int) -> Split:
+        size = filters.groups * round_up(filters.outputs, panel) * filters.inputs * filters.taps
+        parts = max(min(boxes.total(), _MOST_PARTS, _PARTS_BYTES // (size * dtype.itemsize)), 1)
+        return Split(boxes, 1 << parts.bit_length() - 1, most_outputs, most_inputs)
+
+    def directly() -> Launch:
+        boxes = _pixel_boxes(convolution.output, axes, _DIRECT_GRADIENT_PIXELS)
+        inputs = round_up(ceil_div(target.tile_depth, filters.taps), target.lanes(dtype))
+        return direct.weight_gradient.prepare(*operands, axes, split(boxes, _DIRECT_GRADIENT_OUTPUTS, inputs))
+
+    if path == "depthwise":
+        boxes = _pixel_boxes(convolution.output, axes, _DEPTHWISE_PIXELS)
+        return depthwise.weight_gradient.prepare(*operands, axes, split(boxes, filters.outputs, 1))
+    if path == "direct":
+        return directly()
+    boxes = _boxes(convolution.output, (TILE, TILE), _WINOGRAD_GRADIENT_TILES)
+    blocks = split(boxes, _WINOGRAD_GRADIENT_CHANNELS, _WINOGRAD_GRADIENT_CHANNELS)
+    return _unless_overflowing(
+        winograd.weight_gradient.prepare(*operands, convolution.padding, blocks), directly
+    )
+
+
+def _prepare(
+    convolution: Convolution,
+    source: Operand,
+    filters: Filters,
+    has_bias: bool,
+    out: Operand,
+    axes: tuple[Axis, Axis],
+) -> Launch:
+    dtype, target, path = convolution.dtype, current_target(), choose_path(convolution)
+    bias = Bias(Late(dtype.pointer), out.shape[1] if has_bias else 0)
+    operands = _images(dtype, source), filters, bias, _images(dtype, out)
+
+    def directly() -> Launch:
+        boxes = _pixel_boxes(out, axes, _DIRECT_PIXELS)
+        # The sums take up to half of L2, and the filters of one phase are about as deep as a matmul's tile.
+        outputs = max(target.l2_bytes // 2 // dtype.itemsize // boxes.pixels(), target.tile_columns(dtype))
+        phases = min(axes[0].spread * axes[1].spread, filters.taps, 4)
+        most_inputs = round_up(ceil_div(target.tile_depth * phases, filters.taps), target.lanes(dtype))
+        inputs = min(even_block(filters.inputs, most_inputs, target.lanes(dtype)), filters.inputs)
+        return direct.convolve.prepare(*operands, axes, boxes, outputs, inputs)
+
+    if path == "depthwise":
+        return depthwise.convolve.prepare(*operands, axes, _pixel_boxes(out, axes, _DEPTHWISE_PIXELS))
+    if path == "direct":
+        return directly()
+    tile_bytes = POSITIONS * filters.inputs * dtype.itemsize
+    boxes = _boxes(out, (TILE, TILE), _SHARED_FILTER_TILES)
+    shares_filters = tile_bytes * out.shape[1] <= _SHARED_FILTER_BYTES and boxes.total() > 2
+    if not shares_filters:
+        tiles = min(_OWN_FILTER_TILES, max(_SPREAD_INPUT_BYTES // tile_bytes, _OWN_FILTER_TILES // 4))
+        boxes = _boxes(out, (TILE, TILE), tiles)
+    depth = even_block(filters.inputs, _WINOGRAD_DEPTH, target.lanes(dtype))
+    padding = axes[0].padding, axes[1].padding
+    return _unless_overflowing(
+        winograd.convolve.prepare(*operands, padding, boxes, depth, shares_filters), directly
+    )
+
+
+def _unless_overflowing(launch: Launch, prepare_other: Callable[[], Launch]) -> Launch:
+    other = cache(prepare_other)
+
+    def run(*addresses: int) -> None:
+        try:
+            launch(*addresses)
+        except OverflowError:
+            other()(*addresses)
+
+    return run
+
+
+def _images(dtype: Type, operand: Operand) -> Images:
+    _, channels, height, width = operand.shape
+    return Images(Late(dtype.pointer), channels, height, width, operand.strides)
+
+
+def _filters(convolution: Convolution) -> Filters:
+    outputs, inputs, height, width = convolution.weight.shape
+    output_stride, input_stride, _, tap_stride = convolution.weight.strides
+    groups = 1 if choose_path(convolution) == "depthwise" else convolution.groups
+    strides = outputs // groups * output_stride, output_stride, input_stride, tap_stride
+    return Filters(
+        Late(convolution.dtype.pointer), groups, outputs // groups, inputs, height * width, strides, 0
+    )
+
+
+def _axes(convolution: Convolution) -> tuple[Axis, Axis]:
+    sizes = convolution.weight.shape[2:], convolution.stride, convolution.dilation, convolution.padding
+    vertical, horizontal = map(Axis, *sizes)
+    return vertical, horizontal
+
+
+def _pixel_boxes(out: Operand, axes: tuple[Axis, Axis], pixels: int) -> Boxes:
+    passed_over = math.prod(axis.stride * axis.spread for axis in axes)
+    return _boxes(out, (axes[0].spread, axes[1].spread), min(pixels, ceil_div(_LARGEST_BOX, passed_over)))
+
+
+def _boxes(out: Operand, cell: Pair, most: int) -> Boxes:
+    """Boxes of at most `most` cells of pixels. Whole rows come first, since they are copied fastest."""
+    images, _, height, width = out.shape
+    rows, columns = ceil_div(height, cell[0]), ceil_div(width, cell[1])
+    # A box that is only one cell high would read mostly rows that its neighbours read too.
+    box_columns = even_block(columns, max(most // min(rows, 2), 1))
+    box_rows = even_block(rows, most // box_columns)
+    box_images = even_block(images, most // (box_rows * box_columns))
+    return Boxes((images, height, width), (box_images, box_rows * cell[0], box_columns * cell[1]))
