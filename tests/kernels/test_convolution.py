@@ -8,6 +8,7 @@ from gradwell.compiler.target import host_targets
 from gradwell.compiler.types import SCALAR_TYPES
 from gradwell.kernels.convolution import launches
 from gradwell.kernels.convolution.launches import Convolution, Operand, choose_path
+from gradwell.runtime.native import get_num_threads, set_num_threads
 from gradwell.runtime.targets import use_target
 
 FASTEST, *_ = host_targets()
@@ -92,10 +93,10 @@ def sample(path, dtype, chance):
 @pytest.mark.parametrize(
     ("target", "dtype"), [(FASTEST, "float32"), (FASTEST, "float64"), (PLAINEST, "float32")]
 )
-def test_random_convolutions_and_their_gradients_match_pytorch(target, dtype, path):
+def test_random_convolutions_and_their_gradients_match_pytorch(target, dtype, path, sweep):
     chance = random.Random(f"{path} {dtype} {target}")
     with use_target(target):
-        for _ in range(25 if path == "winograd" else 60):
+        for _ in range((20 if path == "winograd" else 50) * (10 if sweep else 1)):
             check(sample(path, dtype, chance))
 
 
@@ -120,6 +121,19 @@ def test_convolutions_of_many_blocks_match_pytorch(name, last):
     convolution = describe("float32", *shapes, last=[last] * 3)
     assert choose_path(convolution) == path
     check(convolution)
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_the_number_of_threads_changes_no_bit(name):
+    convolution = describe("float32", *LARGE[name][1:])
+    arrays, before, results = random_arrays(convolution), get_num_threads(), []
+    try:
+        for threads in (1, 2, 3):
+            set_num_threads(threads)
+            results.append([result.tobytes() for result in run(convolution, *arrays)])
+    finally:
+        set_num_threads(before)
+    assert results[0] == results[1] == results[2]
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])

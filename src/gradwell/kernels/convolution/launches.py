@@ -89,8 +89,7 @@ def choose_path(convolution: Convolution) -> Path:
 
 def prepare_forward(convolution: Convolution, has_bias: bool) -> Launch:
     """A launch that takes the addresses of the input, weight, bias (any number, if none) and output."""
-    filters = _filters(convolution)
-    axes = _axes(convolution)
+    filters, axes = _filters(convolution), _axes(convolution)
     return _prepare(convolution, convolution.input, filters, has_bias, convolution.output, axes)
 
 
@@ -114,8 +113,9 @@ def prepare_input_gradient(convolution: Convolution) -> Launch:
 def prepare_weight_gradient(convolution: Convolution) -> Launch:
     """A launch that takes the addresses of the input, the output's gradient and the weight's gradient."""
     dtype, target, path = convolution.dtype, current_target(), choose_path(convolution)
-    filters, axes, panel = _filters(convolution), _axes(convolution), target.tile_columns(dtype)
-    operands = _images(dtype, convolution.input), _images(dtype, convolution.output), filters
+    filters, panel = _filters(convolution), target.tile_columns(dtype)
+    source, axes = _skip_unread(_images(dtype, convolution.input), _axes(convolution))
+    operands = source, _images(dtype, convolution.output), filters
 
     def split(boxes: Boxes, most_outputs: int, most_inputs: int) -> Split:
         size = filters.groups * round_up(filters.outputs, panel) * filters.inputs * filters.taps
@@ -149,7 +149,8 @@ def _prepare(
 ) -> Launch:
     dtype, target, path = convolution.dtype, current_target(), choose_path(convolution)
     bias = Bias(Late(dtype.pointer), out.shape[1] if has_bias else 0)
-    operands = _images(dtype, source), filters, bias, _images(dtype, out)
+    images, axes = _skip_unread(_images(dtype, source), axes)
+    operands = images, filters, bias, _images(dtype, out)
 
     def directly() -> Launch:
         boxes = _pixel_boxes(out, axes, _DIRECT_PIXELS)
@@ -205,9 +206,30 @@ def _filters(convolution: Convolution) -> Filters:
 
 
 def _axes(convolution: Convolution) -> tuple[Axis, Axis]:
-    sizes = convolution.weight.shape[2:], convolution.stride, convolution.dilation, convolution.padding
-    vertical, horizontal = map(Axis, *sizes)
-    return vertical, horizontal
+    def axis(index: int) -> Axis:
+        taps, dilation = convolution.weight.shape[2 + index], convolution.dilation[index]
+        # Any stride suits a single output. With this one, the input gradient multiplies no zeros.
+        is_single = convolution.output.shape[2 + index] == 1
+        stride = (taps - 1) * dilation + 1 if is_single else convolution.stride[index]
+        return Axis(taps, stride, dilation, convolution.padding[index])
+
+    return axis(0), axis(1)
+
+
+def _skip_unread(source: Images, axes: tuple[Axis, Axis]) -> tuple[Images, tuple[Axis, Axis]]:
+    """A view without the rows and columns that a one-tap filter strides over, and the axes that read it."""
+    (vertical, horizontal), (image, channel, row, column) = axes, source.strides
+    height, width = source.height, source.width
+    if vertical.taps == 1 and vertical.padding == 0:
+        height, row = ceil_div(height, vertical.stride), row * vertical.stride
+        vertical = vertical._replace(stride=1)
+    if horizontal.taps == 1 and horizontal.padding == 0 and channel == 1:
+        width, column = ceil_div(width, horizontal.stride), column * horizontal.stride
+        horizontal = horizontal._replace(stride=1)
+    return Images(source.data, source.channels, height, width, (image, channel, row, column)), (
+        vertical,
+        horizontal,
+    )
 
 
 def _pixel_boxes(out: Operand, axes: tuple[Axis, Axis], pixels: int) -> Boxes:

@@ -39,7 +39,9 @@ class Axis(NamedTuple):
 
     def inputs(self, outputs: int) -> int:
         reach = (round_up(outputs, self.spread) - 1) * self.stride + (self.taps - 1) * self.dilation
-        return (reach + -self.padding % self.spread) // self.spread + 1
+        needed = (reach + -self.padding % self.spread) // self.spread + 1
+        # Through to the end of the last stride, since whole rows of an image are copied fastest.
+        return max(needed, outputs * self.stride // self.spread)
 
     def taps_of(self, phase: int) -> Taps:
         offset = phase + -self.padding % self.spread

@@ -151,7 +151,7 @@ def _with_spare_rows(rows: int) -> int:
 def _multiply(
     a: Matrix, panels: Buffer, c: Buffer, pitch: int, sizes: tuple[int, int, int], add: bool
 ) -> None:
-    """Like `multiply_block`, for a C with spare rows and whole panels. Shallow products can't afford edges."""
+    """`multiply_block` without the edges, which shallow products can't afford: C has room to spare."""
     rows, depth, columns = sizes
     width, panel, vectors = target().lanes(c.dtype), target().tile_columns(c.dtype), target().tile_vectors
 
