@@ -1,1 +1,52 @@
-"""Gradwell: a deep-learning framework that is Python all the way down."""
+"""Gradwell: a deep-learning framework that is Python all the way down.
+
+A name that PyTorch has means here what it means there.
+"""
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
+from gradwell import autograd as autograd
+from gradwell.core import dtypes as _dtypes
+from gradwell.core.devices import Device as _Device
+from gradwell.core.devices import get_default_device as get_default_device
+from gradwell.core.devices import set_default_device as set_default_device
+from gradwell.core.dtypes import can_cast as can_cast
+from gradwell.core.dtypes import finfo as finfo
+from gradwell.core.dtypes import get_default_dtype as get_default_dtype
+from gradwell.core.dtypes import iinfo as iinfo
+from gradwell.core.dtypes import promote_types as promote_types
+from gradwell.core.dtypes import set_default_dtype as set_default_dtype
+from gradwell.core.modes import enable_grad as enable_grad
+from gradwell.core.modes import inference_mode as inference_mode
+from gradwell.core.modes import is_grad_enabled as is_grad_enabled
+from gradwell.core.modes import no_grad as no_grad
+from gradwell.core.modes import set_grad_enabled as set_grad_enabled
+from gradwell.core.shapes import MemoryFormat as _MemoryFormat
+from gradwell.core.shapes import Size as Size
+from gradwell.core.shapes import channels_last as channels_last
+from gradwell.core.shapes import contiguous_format as contiguous_format
+from gradwell.core.shapes import preserve_format as preserve_format
+from gradwell.core.tensor import Tensor as Tensor
+from gradwell.ops import *
+from gradwell.runtime.allocator import OutOfMemoryError as OutOfMemoryError
+from gradwell.runtime.allocator import empty_cache as empty_cache
+from gradwell.runtime.native import get_num_threads as get_num_threads
+from gradwell.runtime.native import set_num_threads as set_num_threads
+
+__version__ = "0.1.0"
+
+device = _Device
+dtype = _dtypes.DType
+memory_format = _MemoryFormat
+
+bool = _dtypes.boolean
+uint8 = _dtypes.uint8
+int8 = _dtypes.int8
+int16 = short = _dtypes.int16
+int32 = int = _dtypes.int32
+int64 = long = _dtypes.int64
+float32 = float = _dtypes.float32
+float64 = double = _dtypes.float64

@@ -3,7 +3,8 @@
 The arithmetic is in `tiles.py`. Products with a single row or column are in `matvec.py`.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.compiler.language import (
@@ -19,7 +20,7 @@ from gradwell.compiler.language import (
     unroll,
 )
 from gradwell.kernels.tiles import Matrix, Write, multiply_block, pack_panels
-from gradwell.kernels.vectors import ceil_div, even_block
+from gradwell.kernels.vectors import ceil_div, even_block, flat_index, offset_of
 from gradwell.runtime.kernel import kernel
 
 # `epilogue(value, row, column, count, *arguments)` changes each finished vector before it is stored.
@@ -30,15 +31,13 @@ _COPIED_ROWS = 48  # of a transposed A at a time: whole cache lines, and whole t
 
 
 class Batched(NamedTuple):
-    """A matrix for each index of two batch axes."""
+    """A matrix for each index of the batch dimensions."""
 
     first: Matrix
-    outer_stride: int
-    inner_stride: int
+    strides: tuple[int, ...]
 
-    def at(self, outer: int, inner: int) -> Matrix:
-        start = self.first.data + (outer * self.outer_stride + inner * self.inner_stride)
-        return Matrix(start, self.first.row_stride, self.first.column_stride)
+    def at(self, index: Sequence[int]) -> Matrix:
+        return Matrix(self.first.data + offset_of(index, self.strides), *self.first[1:])
 
 
 def no_epilogue(value: Vector, row: int, column: int, count: int | None) -> Vector:
@@ -56,7 +55,7 @@ def matmul(
     epilogue: Epilogue,
     arguments: tuple[Any, ...],
     out: Buffer,
-    batch: tuple[int, int],
+    batch: tuple[int, ...],
     sizes: tuple[int, int, int],
     a_is_transposed: bool,
 ) -> None:
@@ -66,13 +65,13 @@ def matmul(
     # A block of B takes half of L2. The rest is for what passes through: A, C and the source of the next B.
     block_depth = even_block(depth, target().tile_depth)
     block_columns = even_block(columns, target().l2_bytes // 2 // out.dtype.itemsize // block_depth, panel)
-    block_rows, block_columns = _share_out(batch[0] * batch[1], rows, depth, columns, block_columns, panel)
+    block_rows, block_columns = _share_out(math.prod(batch), rows, depth, columns, block_columns, panel)
     cycles = block_rows * block_columns * (depth + 8) // panel
     grid = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
 
-    for outer, inner, row_block, column_block in tasks(*batch, *grid, cost=cycles):
-        row, column = row_block * block_rows, column_block * block_columns
-        c = out + (((outer * batch[1] + inner) * rows + row) * columns + column)
+    for task in tasks(*batch, *grid, cost=cycles):
+        index, row, column = task[:-2], task[-2] * block_rows, task[-1] * block_columns
+        c = out + ((flat_index(index, batch) * rows + row) * columns + column)
         height, breadth = min(block_rows, rows - row), min(block_columns, columns - column)
         panels = scratch(out.dtype, block_depth * block_columns)
         for k in range(0, max(depth, 1), block_depth):
@@ -85,9 +84,9 @@ def matmul(
                     value = epilogue(value, row + i, column + j, count, *arguments)
                 store(c, i * columns + j, value, count)
 
-            pack_panels(b.at(outer, inner).at(k, column), panels, thickness, breadth)
+            pack_panels(b.at(index).at(k, column), panels, thickness, breadth)
             multiply = _multiply_transposed if a_is_transposed else multiply_block
-            multiply(a.at(outer, inner).at(row, k), panels, height, thickness, breadth, write)
+            multiply(a.at(index).at(row, k), panels, height, thickness, breadth, write)
 
 
 def _share_out(

@@ -1,4 +1,4 @@
-"""Small pieces that kernels with explicit vectors share."""
+"""Small pieces that kernels share: index arithmetic, and moves between vectors."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,18 @@ def round_up(a: int, multiple: int) -> int:
 def even_block(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest equal blocks that cover `total`, each at most about `most`. Never zero."""
     return round_up(max(ceil_div(total, max(ceil_div(total, most), 1)), 1), multiple)
+
+
+def offset_of(index: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(position * stride for position, stride in zip(index, strides))
+
+
+def flat_index(index: Sequence[int], shape: Sequence[int]) -> int:
+    """The position of an index in row-major order."""
+    flat = 0
+    for position, size in zip(index, shape):
+        flat = flat * size + position
+    return flat
 
 
 def transpose(rows: Sequence[Vector]) -> Sequence[Vector]:

@@ -1,0 +1,4 @@
+"""Reverse-mode differentiation.
+
+Reading order: `nodes.py`, `recording.py`, `engine.py`, and then `views.py` for writes through views.
+"""

@@ -1,0 +1,128 @@
+"""The autograd graph. Edges point from results back to operands, so it holds no reference cycle."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradwell.core.layout import Layout
+from gradwell.core.tensor import Tensor, new_tensor
+
+# Where a gradient goes: to one result of a node, or to a leaf tensor.
+Edge = tuple["Node | Tensor", int]
+Hook = Callable[[Tensor], Tensor | None]
+
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class PartialGradient:
+    """A gradient that is zero outside one view. A derivative returns it in place of a mostly empty tensor.
+
+    The engine adds it into one buffer, so taking T slices of a tensor costs T slices and not T tensors.
+    """
+
+    values: Tensor
+    view_of: Callable[[Tensor], Tensor]
+
+
+class Node:
+    """One recorded operation. Numbers rise with time, so a node's is above those of all that it depends on."""
+
+    __slots__ = ("__weakref__", "edges", "hooks", "layouts", "number", "retained")
+
+    def __init__(self, edges: Sequence[Edge | None], layouts: Sequence[Layout | None]) -> None:
+        self.edges = edges  # one for each operand
+        self.layouts = layouts  # one for each result
+        self.number = next(_numbers)
+        self.hooks: dict[Any, tuple[int, Hook]] | None = None  # each with the result that it watches
+        self.retained: dict[int, weakref.ref[Tensor]] | None = None  # results that keep their gradient
+
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        """The gradient of each operand that `needs` one, or None for zero."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Let go of the saved tensors."""
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def retains(self, tensor: Tensor) -> bool:
+        return any(kept() is tensor for kept in (self.retained or {}).values())
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | AccumulateGrad | None, int], ...]:
+        edges = [edge or (None, 0) for edge in self.edges]
+        return tuple((AccumulateGrad(to) if isinstance(to, Tensor) else to, index) for to, index in edges)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+@dataclass(frozen=True, eq=False)
+class AccumulateGrad:
+    """How a leaf appears to code that walks `next_functions`."""
+
+    variable: Tensor
+    next_functions = ()
+
+
+def edge_of(tensor: Tensor) -> Edge | None:
+    node = tensor._node if tensor._base is None else tensor.grad_fn
+    if node is not None:
+        return node, tensor._output
+    return (tensor, 0) if tensor._requires_grad else None
+
+
+def set_history(tensor: Tensor, node: Node, output: int = 0) -> None:
+    """Make a tensor the result of a node. If it kept its gradient before, it keeps the new one."""
+    old = tensor._node
+    if old is not None and old.retained and old.retains(tensor):
+        node.retained = {**(node.retained or {}), output: old.retained.pop(tensor._output)}
+    tensor._node, tensor._output, tensor._requires_grad = node, output, True
+
+
+class Saved:
+    """A tensor that a derivative needs, as it was when it was saved.
+
+    It is kept apart from the user's object, whose later history could point back at the node that holds
+    this. `result` marks a result of that node itself, which is kept without history for the same reason.
+    """
+
+    __slots__ = ("counter", "result", "tensor", "version")
+
+    def __init__(self, tensor: Tensor, result: int | None = None) -> None:
+        self.counter = tensor._counter
+        self.version = tensor._counter.version
+        self.result = result
+        node = tensor._node
+        if result is None and node is None and tensor._requires_grad:
+            self.tensor = tensor  # a leaf, whose identity is where its gradient goes
+        else:
+            self.tensor = new_tensor(tensor._layout, tensor._storage, tensor._address, tensor._counter)
+            if result is None and node is not None:
+                set_history(self.tensor, node, tensor._output)
+
+    def unpack(self, owner: Node) -> Tensor:
+        tensor = self.tensor
+        if self.counter.version != self.version:
+            raise RuntimeError(
+                "One of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"{owner.name()} saved a {tensor.dtype.name} tensor of shape {tuple(tensor.shape)} at version "
+                f"{self.version}, and it is now at version {self.counter.version}. Change a clone of it instead."
+            )
+        if self.result is not None and owner.layouts[self.result] is not None:
+            tensor = tensor.detach()
+            set_history(tensor, owner, self.result)
+        return tensor
+
+
+def already_released(node: Node) -> RuntimeError:
+    return RuntimeError(
+        f"Trying to backward through the graph a second time: {node.name()} has freed the tensors that it saved. "
+        "Pass retain_graph=True to the first call, or detach() what is carried from one step to the next."
+    )

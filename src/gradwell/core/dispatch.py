@@ -1,0 +1,140 @@
+"""`apply`: the one function through which every operation runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from gradwell.core.autograd.recording import record, record_write
+from gradwell.core.modes import modes
+from gradwell.core.plans import make_plan
+from gradwell.core.primitive import Primitive
+from gradwell.core.tensor import Tensor
+
+
+def apply(
+    primitive: Primitive,
+    operands: Sequence[Any],
+    parameters: tuple[Any, ...] = (),
+    into: tuple[Tensor, ...] = (),
+) -> Any:
+    """Run a primitive, and record it for autograd if an operand needs that.
+
+    With `into`, the results are written into those tensors, which is what an in-place operation is. It is
+    for elementwise primitives, and for those that update their first operand.
+    """
+    if modes.interceptors:
+        return _intercept(Call(primitive, tuple(operands), parameters, into))
+    if primitive.updates and not into:
+        into = (operands[0].clone(),)
+        operands = (*into, *operands[1:])
+    key: list[Any] = [parameters, tuple([target._layout for target in into]) if into else into]
+    arguments = []
+    is_tracked = False
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            key.append(operand._layout)
+            arguments.append(operand._address)
+            if operand._requires_grad or (operand._base is not None and _gained_history(operand)):
+                is_tracked = modes.grad_enabled
+        else:
+            key.append(type(operand))
+            if operand is not None:
+                arguments.append(operand)
+    if is_tracked and primitive.derivatives is None and primitive.definition is not None and not into:
+        return primitive.definition(*operands, **primitive.keywords(parameters))
+    plan = primitive.plans.get(tuple(key)) or make_plan(primitive, tuple(key))
+    if into:
+        return _write(primitive, operands, parameters, into, plan, arguments, is_tracked)
+    result = plan(operands, arguments)
+    if is_tracked:
+        record(primitive, operands, parameters, result)
+    return result
+
+
+def _gained_history(view: Tensor) -> bool:
+    """Whether a view that needed no gradient needs one now, after a write into its base."""
+    return view._base is not None and view._base._node is not view._base_node and view.requires_grad
+
+
+def _write(
+    primitive: Primitive,
+    operands: Sequence[Any],
+    parameters: tuple[Any, ...],
+    into: tuple[Tensor, ...],
+    launch: Callable[..., None],
+    arguments: list[Any],
+    is_tracked: bool,
+) -> Any:
+    for target in into:
+        if target._layout.repeats_elements:
+            raise RuntimeError(
+                f"{primitive.name}: can't write into a tensor of shape {target._layout.shape} and strides "
+                f"{target._layout.strides}, since several of its elements share one place in memory. Clone it first."
+            )
+        if target._base is not None and target._base._requires_grad:
+            is_tracked = modes.grad_enabled
+        for position, operand in enumerate(operands):
+            if operand is target and (position == 0 or not primitive.updates):
+                continue
+            if isinstance(operand, Tensor) and _would_be_disturbed(operand, target, not primitive.updates):
+                # The result is as if every operand had been read before anything was written.
+                copied = [*operands[:position], operand.clone(), *operands[position + 1 :]]
+                return apply(primitive, copied, parameters, into)
+    finish = record_write(primitive, operands, parameters, into) if is_tracked else None
+    for target in into:
+        target._counter.version += 1
+    if primitive.updates:
+        launch(*arguments)
+    else:
+        launch(*arguments, *[target._address for target in into])
+    if finish is not None:
+        finish()
+    return into[0] if len(into) == 1 else into
+
+
+def _would_be_disturbed(operand: Tensor, target: Tensor, is_elementwise: bool) -> bool:
+    """Whether writing the target could change an element of the operand before it is read."""
+    read, written, gap = operand._layout, target._layout, operand._address - target._address
+    if not -read.span * read.dtype.itemsize < gap < written.span * written.dtype.itemsize:
+        return False
+    return not (is_elementwise and gap == 0 and read is written) and not target.is_meta
+
+
+@dataclass(frozen=True)
+class Call:
+    """One application of a primitive, as an interceptor sees it."""
+
+    primitive: Primitive
+    operands: tuple[Any, ...]
+    parameters: tuple[Any, ...]
+    into: tuple[Tensor, ...]
+
+    def run(self) -> Any:
+        return apply(self.primitive, self.operands, self.parameters, self.into)
+
+
+@contextmanager
+def intercepting(interceptor: Callable[[Call], Any]) -> Iterator[None]:
+    """Hand every operation on this thread to `interceptor`, those of `backward` included.
+
+    It returns the results, from `call.run()` or made in some other way, and `autograd.recording` can give
+    those their history. What it runs itself goes to the next interceptor out.
+    """
+    outer = modes.interceptors
+    modes.interceptors = (*outer, interceptor)
+    try:
+        yield
+    finally:
+        modes.interceptors = outer
+
+
+def _intercept(call: Call) -> Any:
+    active = modes.interceptors
+    modes.interceptors = active[:-1]
+    try:
+        return active[-1](call)
+    finally:
+        modes.interceptors = active

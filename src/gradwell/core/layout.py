@@ -1,0 +1,122 @@
+"""All that there is to know about a tensor apart from its data and its history."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from gradwell.core.devices import Device
+from gradwell.core.dtypes import DType
+from gradwell.core.shapes import Ints, MemoryFormat, Size, dense_strides, format_order, memory_order
+from gradwell.runtime.kernel import Late
+
+_MAX_SIZE = (1 << 63) - 1
+
+
+class Layout:
+    """A shape, strides in elements, a dtype and a device. Make one with `strided` or `dense`.
+
+    Layouts are shared and never change, so that dispatch can look them up by identity. Shape rules and
+    kernel builders see only layouts, and so run without data.
+    """
+
+    def __init__(self, shape: Ints, strides: Ints, dtype: DType, device: Device) -> None:
+        if min(shape, default=0) < 0:
+            raise RuntimeError(f"A size can't be negative, as in {shape}.")
+        self.shape, self.strides, self.dtype, self.device = shape, strides, dtype, device
+        self.size = Size(shape)
+        self.ndim = len(shape)
+        self.numel = math.prod(shape)
+        # Elements from the first to the last, gaps included.
+        self.span = self.numel and 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+        if max(self.numel, self.span * dtype.itemsize, *shape, *strides) > _MAX_SIZE:
+            raise RuntimeError(f"The size of a {dtype.name} tensor of shape {shape} overflows 64 bits.")
+        self.is_contiguous = self.is_ordered(range(self.ndim))
+
+    def __repr__(self) -> str:
+        return f"Layout({self.shape}, strides={self.strides}, {self.dtype.name}, {self.device})"
+
+    def is_ordered(self, order: Sequence[int]) -> bool:
+        """Whether the elements lie without gaps, with the dimensions nested in this order."""
+        wanted = dense_strides(self.shape, order)
+        return not self.numel or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted))
+
+    def has_format(self, memory_format: MemoryFormat) -> bool:
+        if memory_format is MemoryFormat.channels_last:
+            return self.ndim == 4 and self.is_ordered(format_order(4, memory_format))
+        return self.is_contiguous
+
+    @cached_property
+    def order(self) -> Ints:
+        """The dimensions from outermost to innermost in memory."""
+        return memory_order(self.shape, [self.strides])
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether the elements lie without gaps or overlaps, in any order."""
+        return self.is_ordered(sorted(range(self.ndim), key=lambda dim: -self.strides[dim]))
+
+    @cached_property
+    def suggested_format(self) -> MemoryFormat:
+        """The format for the result of a convolution or a pooling, which doubt makes contiguous."""
+        if self.ndim != 4 or not self.numel or not self.strides[1]:
+            return MemoryFormat.contiguous_format
+        least = self.strides[1]
+        for dim in (1, 3, 2, 0):
+            if self.strides[dim] < least or (dim == 0 and least == self.strides[1]):
+                return MemoryFormat.contiguous_format
+            least = self.strides[dim] * self.shape[dim]
+        return MemoryFormat.channels_last
+
+    @cached_property
+    def repeats_elements(self) -> bool:
+        """Whether one element certainly stands at several indices, as after `expand`."""
+        return self.numel > self.span or any(
+            n > 1 and not s for n, s in zip(self.shape, self.strides) if self.numel
+        )
+
+    @cached_property
+    def buffer(self) -> Late:
+        """What stands for this tensor's memory when a kernel is prepared."""
+        return Late(self.dtype.element.pointer)
+
+    def broadcast_strides(self, shape: Sequence[int]) -> Ints:
+        """The strides that stretch this to `shape`."""
+        extra = len(shape) - self.ndim
+        return (0,) * extra + tuple(
+            s if n == m else 0 for n, m, s in zip(self.shape, shape[extra:], self.strides)
+        )
+
+    def viewed(self, shape: Sequence[int], strides: Sequence[int]) -> Layout:
+        return strided(shape, strides, self.dtype, self.device)
+
+    def resized(
+        self, shape: Sequence[int], dtype: DType | None = None, order: Sequence[int] | None = None
+    ) -> Layout:
+        """A dense layout on the same device, row-major unless `order` says otherwise."""
+        return dense(shape, dtype or self.dtype, self.device, order)
+
+    def like(
+        self, dtype: DType | None = None, memory_format: MemoryFormat = MemoryFormat.preserve_format
+    ) -> Layout:
+        """The layout of a copy."""
+        if memory_format is not MemoryFormat.preserve_format:
+            return self.resized(self.shape, dtype, format_order(self.ndim, memory_format))
+        if self.is_dense:
+            return strided(self.shape, self.strides, dtype or self.dtype, self.device)
+        return self.resized(self.shape, dtype, self.order)
+
+
+_layouts: weakref.WeakValueDictionary[tuple[Any, ...], Layout] = weakref.WeakValueDictionary()
+
+
+def strided(shape: Sequence[int], strides: Sequence[int], dtype: DType, device: Device) -> Layout:
+    key = (tuple(shape), tuple(strides), dtype, device)
+    return _layouts.get(key) or _layouts.setdefault(key, Layout(*key))
+
+
+def dense(shape: Sequence[int], dtype: DType, device: Device, order: Sequence[int] | None = None) -> Layout:
+    return strided(shape, dense_strides(shape, order), dtype, device)

@@ -1,0 +1,137 @@
+"""A plan is a primitive made ready for particular layouts: it allocates the results and launches the kernel.
+
+Planning runs the shape rule and the kernel builder, once. It compiles only for a kind of call that is new.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradwell.core.devices import cpu, meta
+from gradwell.core.dtypes import default_dtype_listeners
+from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
+from gradwell.core.primitive import Primitive, View
+from gradwell.core.storage import PooledStorage
+from gradwell.core.tensor import Tensor, allocate, new_tensor
+from gradwell.runtime.allocator import size_class
+from gradwell.runtime.kernel import Launch
+
+# Called with the operands, and with the launch's arguments so far: their addresses and values.
+Plan = Callable[[Sequence[Any], list[Any]], Any]
+
+_MAX_PLANS = 4096  # about 2 kB each, with their layouts
+_planned: list[Primitive] = []  # once for each plan that it holds
+
+
+def forget_plans() -> None:
+    while _planned:
+        _planned.pop().plans.clear()
+
+
+default_dtype_listeners.append(forget_plans)
+
+
+def make_plan(primitive: Primitive, key: tuple[Any, ...]) -> Plan:
+    """Plan a call. Its key is the parameters, the targets' layouts, and a layout or class for each operand.
+
+    Only an in-place operation has targets, and its plan is the launch alone.
+    """
+    parameters, targets = key[:2]
+    operands = tuple(None if operand is type(None) else operand for operand in key[2:])
+    keywords = primitive.keywords(parameters)
+    _check_devices(primitive, [each for each in (*operands, *targets) if isinstance(each, Layout)])
+    plan: Any
+    if isinstance(primitive, View):
+        plan = _view_plan(primitive, parameters, primitive.infer(*operands, **keywords))
+    elif targets:
+        primitive.infer_into(operands, targets, keywords)
+        plan = _launch(primitive, operands, targets, keywords)
+    else:
+        inferred = primitive.infer(*operands, **keywords)
+        results = inferred if isinstance(inferred, tuple) else (inferred,)
+        launch = _launch(primitive, operands, results, keywords)
+        if isinstance(inferred, tuple) or inferred.device is meta:
+            plan = _general_plan(inferred, launch)
+        else:
+            plan = _single_plan(inferred, launch)
+    if len(_planned) >= _MAX_PLANS:
+        forget_plans()
+    _planned.append(primitive)
+    primitive.plans[key] = plan
+    return plan
+
+
+def _check_devices(primitive: Primitive, layouts: Sequence[Layout]) -> None:
+    # As in PyTorch, a 0-d tensor on the CPU mixes with any device.
+    devices = {str(layout.device) for layout in layouts if layout.ndim or layout.device is not cpu}
+    if len(devices) > 1:
+        names = " and ".join(sorted(devices))
+        raise RuntimeError(f"{primitive.name}: expected all tensors to be on one device, but found {names}.")
+
+
+def _do_nothing(*_: Any) -> None:
+    pass
+
+
+def _launch(
+    primitive: Primitive, operands: Sequence[Any], results: Sequence[Any], keywords: dict[str, Any]
+) -> Launch:
+    assert primitive.lower is not None
+    layouts = [each for each in (*operands, *results) if isinstance(each, Layout)]
+    if any(layout.device is meta for layout in layouts):
+        if any(result and result.device is not meta for result in results):
+            raise RuntimeError(
+                f"{primitive.name}: a tensor on meta has no data to give to one on another device."
+            )
+        return _do_nothing
+    if primitive.updates:
+        return primitive.lower(*operands, **keywords)
+    if not any(result and result.numel for result in results):
+        return _do_nothing
+    return primitive.lower(*operands, *results, **keywords)
+
+
+def _single_plan(layout: Layout, launch: Launch) -> Plan:
+    size = layout.span * layout.dtype.itemsize
+    pool = size_class(size)
+
+    def run(_: Sequence[Any], arguments: list[Any]) -> Tensor:
+        storage = PooledStorage(pool, size)
+        address = storage.address
+        launch(*arguments, address)
+        return new_tensor(layout, storage, address, storage)
+
+    return run
+
+
+def _general_plan(inferred: Layout | tuple[Layout | None, ...], launch: Launch) -> Plan:
+    layouts = inferred if isinstance(inferred, tuple) else (inferred,)
+
+    def run(_: Sequence[Any], arguments: list[Any]) -> Any:
+        results = tuple([None if layout is None else allocate(layout) for layout in layouts])
+        launch(*arguments, *[result._address for result in results if result is not None])
+        return results if layouts is inferred else results[0]
+
+    return run
+
+
+def _view_plan(primitive: View, parameters: tuple[Any, ...], inferred: Layout | tuple[Layout, int]) -> Plan:
+    layout, stride = inferred if isinstance(inferred, tuple) else (inferred, 0)
+    step = stride * layout.dtype.itemsize
+
+    def run(operands: Sequence[Any], arguments: list[Any]) -> Tensor:
+        source = operands[0]
+        address = arguments[0] + step * arguments[1] if step else arguments[0]
+        view = new_tensor(layout, source._storage, address, source._counter)
+        base = source._base
+        if base is None:
+            base, path = source, source._layout
+        else:
+            path = source._path
+        view._base, view._base_node = base, base._node
+        view._path = (path, primitive, operands[1:], parameters) if path and modes.grad_enabled else None
+        return view
+
+    return run

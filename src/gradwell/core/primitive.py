@@ -1,0 +1,100 @@
+"""What defines an operation: its shape rule, its kernel and its derivatives.
+
+A primitive is a pure function of operands and parameters. An operand is a tensor, a Python number or None,
+and may change from call to call at no cost. A parameter is hashable and is part of the plan's key, like a
+dimension or a dtype. The signature of the shape rule names both: operands first, parameters keyword-only.
+
+    def _softmax_layout(x: Layout, *, dim: int) -> Layout: ...
+    def _softmax_launch(x: Layout, out: Layout, *, dim: int) -> Launch: ...
+
+    SOFTMAX = Primitive("softmax", _softmax_layout, _softmax_launch, [lambda grad, result, dim: ...])
+
+    apply(SOFTMAX, (x,), (dim,))
+
+The shape rule and the kernel builder get a `Layout` for each tensor, and the class for each number. The
+launch that the builder returns is called with an address for each tensor and the value of each number,
+operands first and then results. It gets nothing for an operand or a result that is None.
+
+A derivative asks for what it needs by the names of its arguments, and only that is kept for it: any operand,
+parameter or result, `grad` (or `grad_NAME` for each of several results, None if it has none), `layouts` (of
+the operands) and `needs` (a bool for each operand). It is written with operations, so it can be
+differentiated in turn. Autograd sums away broadcast dimensions and restores the dtype.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradwell.core.layout import Layout
+from gradwell.runtime.kernel import Launch
+
+Derivative = Callable[..., Any]
+
+
+class Primitive:
+    """One operation. A family of operations is a subclass that supplies `infer` and `lower`.
+
+    derivatives: one function for each operand, with None where no gradient flows; or a single function
+        that returns all the gradients. Leaving them out makes differentiation an error.
+    results: the names of the results. With several, the shape rule returns a tuple, which may hold None.
+    differentiable: how many results, counted from the first, carry gradients. All floats do by default.
+    definition: the same function as a composite of other operations. It is a fused kernel's test oracle,
+        and runs in the kernel's place where a gradient is needed and `derivatives` is left out.
+    updates: the result is the first operand with some parts changed. The kernel changes that operand,
+        which dispatch copies first unless the call is in place. The builder and the launch get no results.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Any],
+        lower: Callable[..., Launch] | None,
+        derivatives: Sequence[Derivative | None] | Derivative | None = None,
+        *,
+        results: Sequence[str] = ("result",),
+        differentiable: int | None = None,
+        definition: Callable[..., Any] | None = None,
+        updates: bool = False,
+        named_by: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.infer = infer
+        self.lower = lower
+        self.derivatives = derivatives
+        self.result_names = tuple(results)
+        self.differentiable = len(results) if differentiable is None else differentiable
+        self.definition = definition
+        self.updates = updates
+        arguments = inspect.signature(named_by or infer).parameters.values()
+        self.operand_names = tuple(each.name for each in arguments if each.kind is not each.KEYWORD_ONLY)
+        self.parameter_names = tuple(each.name for each in arguments if each.kind is each.KEYWORD_ONLY)
+        self.is_variadic = any(each.kind is each.VAR_POSITIONAL for each in arguments)
+        self.plans: dict[tuple[Any, ...], Any] = {}  # filled by `plans.py`
+        self.recipes: dict[tuple[bool, ...], Any] = {}  # filled by `autograd/recording.py`
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def keywords(self, parameters: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.parameter_names, parameters, strict=True))
+
+    def infer_into(
+        self, operands: Sequence[Any], targets: Sequence[Layout], keywords: dict[str, Any]
+    ) -> None:
+        """Raise unless the results can be written into tensors with these layouts."""
+        if not self.updates:
+            raise TypeError(f"{self.name} can't write into an existing tensor.")
+        self.infer(*operands, **keywords)
+
+
+class View(Primitive):
+    """A primitive whose result shares the memory of its first operand, and which runs no kernel.
+
+    It may have a second operand, an integer position. Then its shape rule returns the layout and a stride,
+    and the view starts `position * stride` elements on. The caller checks that the position is in range.
+    """
+
+    def __init__(self, name: str, infer: Callable[..., Any], derivative: Derivative) -> None:
+        super().__init__(name, infer, None, [derivative, None])

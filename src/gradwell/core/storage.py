@@ -1,0 +1,74 @@
+"""The memory behind tensors. Views share one storage, and it lives as long as any of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gradwell.core.devices import Device, cpu
+from gradwell.runtime.allocator import SizeClass
+
+
+class VersionCounter:
+    """Counts writes, so that autograd can tell when a tensor that it saved has changed."""
+
+    __slots__ = ("version",)
+
+    def __init__(self) -> None:
+        self.version = 0
+
+
+class Storage(VersionCounter):
+    """Bytes on a device. Unless this is a `PooledStorage`, `owner` keeps them alive, or there are none."""
+
+    __slots__ = ("__weakref__", "address", "device", "owner", "size_in_bytes")
+
+    def __init__(self, address: int, size_in_bytes: int, device: Device, owner: Any = None) -> None:
+        self.address, self.size_in_bytes, self.device, self.owner = address, size_in_bytes, device, owner
+        self.version = 0
+
+    def data_ptr(self) -> int:
+        return self.address
+
+    def nbytes(self) -> int:
+        return self.size_in_bytes
+
+    size = __len__ = nbytes
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A storage can't be copied or pickled on its own. Copy or pickle its tensor.")
+
+
+class ReadOnlyStorage(Storage):
+    """Memory that its owner has marked read-only. Every write counts a version first, and is refused there."""
+
+    __slots__ = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "version" and value:
+            raise RuntimeError("This tensor shares read-only memory, and can't be written. Clone it first.")
+        super().__setattr__(name, value)
+
+
+class PooledStorage(Storage):
+    """Memory from the allocator."""
+
+    __slots__ = ("_free",)
+    _free: Callable[[int], None]
+
+    def __init__(self, size_class: SizeClass, size_in_bytes: int) -> None:
+        try:
+            self.address = size_class.spare.pop()
+        except IndexError:
+            self.address = 0
+        if not self.address:
+            self.address = size_class.allocate()
+        self._free = size_class.free
+        self.size_in_bytes, self.device, self.version = size_in_bytes, cpu, 0
+
+    def __del__(self) -> None:
+        try:  # noqa: SIM105 (this is on the path of every operation)
+            self._free(self.address)
+        except AttributeError:  # the allocation failed
+            pass

@@ -1,0 +1,50 @@
+"""The kernel behind every elementwise operation, for any function, dtypes and strides."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gradwell.compiler.language import Buffer, Number, lanes, tasks
+from gradwell.compiler.types import Type
+from gradwell.kernels.vectors import ceil_div, offset_of
+from gradwell.runtime.kernel import kernel
+
+
+class Strided(NamedTuple):
+    """A tensor's elements. The last stride is the constant 1 or 0 where it can be: no gather is needed then."""
+
+    data: Buffer
+    strides: tuple[Any, ...]
+
+    def read(self, index: Sequence[int]) -> Number:
+        return self.data[offset_of(index, self.strides)]
+
+
+class Uniform(NamedTuple):
+    """A number that stands for a tensor full of it."""
+
+    value: Number
+
+    def read(self, index: Sequence[int]) -> Number:
+        return self.value
+
+
+@kernel
+def elementwise(
+    function: Callable[..., Any],
+    inputs: tuple[Strided | Uniform, ...],
+    types: tuple[Type, ...],
+    outputs: tuple[Strided, ...],
+    shape: tuple[int, ...],
+    block: tuple[int, int],
+    cycles: int,
+) -> None:
+    """Each task takes a block of the last two dimensions. Each input is converted to its entry in `types`."""
+    rows, columns = shape[-2:]
+    for task in tasks(*shape[:-2], ceil_div(rows, block[0]), ceil_div(columns, block[1]), cost=cycles):
+        top, left = task[-2] * block[0], task[-1] * block[1]
+        for row in range(top, min(top + block[0], rows)):
+            for column in lanes(left, min(left + block[1], columns)):
+                index = (*task[:-2], row, column)
+                results = function(*[convert(each.read(index)) for each, convert in zip(inputs, types)])
+                for output, result in zip(outputs, results if len(outputs) > 1 else (results,)):
+                    output.data[offset_of(index, output.strides)] = result

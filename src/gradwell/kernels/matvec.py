@@ -1,0 +1,70 @@
+"""Products with one row or one column. They are bound by reading the matrix, so nothing is packed."""
+
+from gradwell.compiler.language import Buffer, fma, lanes, scratch, tasks, unroll
+from gradwell.kernels.matmul import Batched
+from gradwell.kernels.tiles import Matrix
+from gradwell.kernels.vectors import ceil_div, even_block, flat_index
+from gradwell.runtime.kernel import kernel
+
+_OUTPUTS = 256  # at most, in one task
+_RUN = 4096  # terms that are summed before they join the total, which keeps a long sum accurate
+_TOGETHER = 4  # lines of the matrix that are read in one pass
+
+
+@kernel
+def matvec(
+    a: Batched,
+    b: Batched,
+    bias: Buffer | None,
+    out: Buffer,
+    batch: tuple[int, ...],
+    sizes: tuple[int, int, int],
+    is_one_row: bool,
+) -> None:
+    """`out = a @ b + bias`, where `sizes` (rows, depth, columns) has one row or one column."""
+    depth, count = sizes[1], sizes[2] if is_one_row else sizes[0]
+    block = even_block(count, _OUTPUTS, 16)
+    for task in tasks(*batch, ceil_div(count, block), cost=min(block, count) * (depth // 4 + 1)):
+        index, first = task[:-1], task[-1] * block
+        vector, matrix = (
+            (a.at(index), b.at(index)) if is_one_row else (b.at(index).transposed(), a.at(index).transposed())
+        )
+        outputs, totals = min(block, count - first), out + (flat_index(index, batch) * count + first)
+        for j in lanes(outputs):
+            totals[j] = 0 if bias is None else bias[first + j if is_one_row else 0]
+        for k in range(0, depth, _RUN):
+            operands = vector.at(0, k), matrix.at(k, first), totals, min(_RUN, depth - k), outputs
+            if matrix.column_stride == 1 and outputs > 1:
+                _add_scaled_rows(*operands)
+            else:
+                _add_dot_products(*operands)
+
+
+def _add_dot_products(vector: Matrix, matrix: Matrix, totals: Buffer, depth: int, outputs: int) -> None:
+    for j in range(outputs):
+        total = totals.dtype(0)
+        for k in lanes(depth, vectors=4):
+            total = fma(vector.at(0, k).data[0], matrix.at(k, j).data[0], total)
+        totals[j] += total
+
+
+def _add_scaled_rows(vector: Matrix, matrix: Matrix, totals: Buffer, depth: int, outputs: int) -> None:
+    sums = scratch(totals.dtype, _OUTPUTS)
+    for j in lanes(outputs):
+        sums[j] = 0
+
+    def add_rows(first: int, count: int) -> None:
+        factors = [vector.at(0, first + k).data[0] for k in range(count)]
+        for j in lanes(outputs):
+            total = sums[j]
+            for k in unroll(count):
+                total = fma(factors[k], matrix.at(first + k, 0).data[j], total)
+            sums[j] = total
+
+    whole = depth - depth % _TOGETHER
+    for k in range(0, whole, _TOGETHER):
+        add_rows(k, _TOGETHER)
+    for k in range(whole, depth):
+        add_rows(k, 1)
+    for j in lanes(outputs):
+        totals[j] += sums[j]

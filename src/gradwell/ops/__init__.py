@@ -1,0 +1,31 @@
+"""The operations, one family a file. Importing them attaches `Tensor`'s methods.
+
+A file's `__all__` is what `gradwell` exports from it. `nn.functional` picks its own.
+"""
+
+from gradwell.ops import gradients as gradients
+from gradwell.ops.activations import *
+from gradwell.ops.arithmetic import *
+from gradwell.ops.attention import *
+from gradwell.ops.comparison import *
+from gradwell.ops.copying import *
+from gradwell.ops.creation import *
+from gradwell.ops.gathering import *
+from gradwell.ops.indexing import *
+from gradwell.ops.interchange import *
+from gradwell.ops.joining import *
+from gradwell.ops.losses import *
+from gradwell.ops.maths import *
+from gradwell.ops.matmul import *
+from gradwell.ops.normalization import *
+from gradwell.ops.pooling import *
+from gradwell.ops.random import *
+from gradwell.ops.ranges import *
+from gradwell.ops.rearranging import *
+from gradwell.ops.recurrent import *
+from gradwell.ops.reductions import *
+from gradwell.ops.scans import *
+from gradwell.ops.softmax import *
+from gradwell.ops.sorting import *
+from gradwell.ops.statistics import *
+from gradwell.ops.views import *

@@ -1,0 +1,70 @@
+"""Makes operations into methods of `Tensor`. `scripts/declare_methods.py` declares them for editors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from gradwell.core.dtypes import named
+from gradwell.core.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+METHODS: dict[str, Any] = {}  # all that has been attached, by name
+
+_OPERANDS = (Tensor, int, float, complex, np.number)
+
+
+def attach(name: str, member: Any) -> None:
+    """Give `Tensor` a method or a property."""
+    METHODS[name] = member
+    setattr(Tensor, name, member)
+
+
+def method(function: Function) -> Function:
+    """The function is also a method of its first argument, under its own name."""
+    attach(function.__name__, function)
+    return function
+
+
+def aliases(function: Function, *names: str) -> Function:
+    """More names for a method."""
+    for name in names:
+        attach(name, function)
+    return function
+
+
+def operator(
+    name: str, function: Callable[[Any, Any], Tensor], in_place: Callable[[Tensor, Any], Tensor] | None = None
+) -> None:
+    """Define `__NAME__`; with `in_place`, also `__rNAME__` and `__iNAME__`."""
+
+    def wrap(operation: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+        def run(self: Tensor, other: Any) -> Tensor:
+            if isinstance(other, _OPERANDS):
+                return operation(self, other)
+            if isinstance(other, np.ndarray | np.bool_):
+                return operation(self, self.new_tensor(other, dtype=named(other.dtype.name)))
+            return NotImplemented
+
+        return run
+
+    attach(f"__{name}__", wrap(function))
+    if in_place is not None:
+        attach(f"__r{name}__", wrap(lambda self, other: function(other, self)))
+        attach(f"__i{name}__", wrap(in_place))
+
+
+def numpy_keywords(function: Function) -> Function:
+    """Accept NumPy's `axis` and `keepdims` for `dim` and `keepdim`, as PyTorch does."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        if "axis" in keywords and "dim" not in keywords:
+            keywords["dim"] = keywords.pop("axis")
+        if "keepdims" in keywords and "keepdim" not in keywords:
+            keywords["keepdim"] = keywords.pop("keepdims")
+        return function(*arguments, **keywords)
+
+    return cast(Function, run)

@@ -1,0 +1,47 @@
+"""Checks that many operations make of their arguments."""
+
+from typing import Any
+
+from gradwell.core.dtypes import DType, Scalar
+from gradwell.core.layout import Layout
+
+
+def require_tensors(name: str, *operands: Any) -> None:
+    """For a shape rule, which gets the class of whatever isn't a tensor."""
+    for operand in operands:
+        if not isinstance(operand, Layout):
+            raise TypeError(f"{name}: expected a tensor, but got {getattr(operand, '__name__', operand)}.")
+
+
+def require_one_dtype(name: str, first: Layout, *others: Layout | None) -> None:
+    """All are tensors of one dtype. Any but the first may be None."""
+    present = [first, *(other for other in others if other is not None)]
+    require_tensors(name, *present)
+    if any(other.dtype is not first.dtype for other in present):
+        found = " and ".join(dict.fromkeys(each.dtype.name for each in present))
+        raise RuntimeError(f"{name}: expected tensors of one dtype, but got {found}.")
+
+
+def require_floats(name: str, first: Layout, *others: Layout | None) -> None:
+    """All are tensors of one floating-point dtype. Any but the first may be None."""
+    require_one_dtype(name, first, *others)
+    if not first.dtype.is_floating_point:
+        raise NotImplementedError(f"{name} is not implemented for {first.dtype.name}: it needs floats.")
+
+
+def require_fits(value: Scalar, dtype: DType) -> None:
+    """A number that is to be stored must be in the dtype's range. A negative one may wrap into uint8."""
+    element = dtype.element
+    if element.is_integer:
+        fits = min(element.lowest, -element.highest) <= value <= element.highest
+    else:
+        fits = element.bits != 32 or not 3.4028235677973366e38 <= abs(value) < float("inf")
+    if not fits:
+        raise RuntimeError(f"value {value} cannot be converted to type {dtype.name} without overflow")
+
+
+def unsupported(name: str, **arguments: Any) -> None:
+    """Raise for the first of these arguments that isn't None or False."""
+    for argument, value in arguments.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"{name}: the argument `{argument}` isn't supported.")

@@ -1,0 +1,200 @@
+"""Copies, fills, and conversions between dtypes, memory formats and devices."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+from gradwell.compiler.language import Number
+from gradwell.core import dtypes
+from gradwell.core.devices import Device, DeviceLike, resolve
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import DType, as_dtype, can_cast
+from gradwell.core.layout import Layout, strided
+from gradwell.core.modes import modes
+from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import MemoryFormat, broadcast, contiguous_format, preserve_format
+from gradwell.core.tensor import Tensor, allocate
+from gradwell.ops.arithmetic import zero_gradient
+from gradwell.ops.attach import attach, method
+from gradwell.ops.checks import require_fits, require_tensors
+from gradwell.ops.elementwise import Elementwise, Operand, launch_elementwise
+from gradwell.runtime.kernel import Launch
+
+__all__ = ["clone", "detach"]
+
+
+def _identity(x: Number) -> Number:
+    return x
+
+
+def launch_copy(source: Any, out: Layout) -> Launch:
+    """The launch that writes a tensor or a number into `out`, stretched to its shape and in its dtype."""
+    return launch_elementwise(_identity, [source], [out.dtype], [out])
+
+
+def _converted_layout(x: Layout, *, dtype: DType, device: Device, memory_format: MemoryFormat) -> Layout:
+    require_tensors("to", x)
+    like = x.like(dtype, memory_format)
+    return strided(like.shape, like.strides, dtype, device)
+
+
+CONVERT = Primitive("to", _converted_layout, lambda x, out, **_: launch_copy(x, out), [lambda grad: grad])
+
+
+class _Overwrite(Elementwise):
+    """`new`, stretched to the shape of `old` and in its dtype. The kernel never reads `old`."""
+
+    def computing_dtype(self, operands: Sequence[Any]) -> DType:
+        return operands[0].dtype
+
+    def infer_into(
+        self, operands: Sequence[Any], targets: Sequence[Layout], keywords: dict[str, Any]
+    ) -> None:
+        old, new = operands
+        if isinstance(new, Layout) and broadcast("copy_", (old.shape, new.shape)) != old.shape:
+            raise RuntimeError(f"copy_: a tensor of shape {new.shape} doesn't fit into {old.shape}.")
+
+
+OVERWRITE = _Overwrite("copy", lambda old, new: new, [zero_gradient, lambda grad: grad])
+
+
+@method
+def copy_(input: Tensor, other: Operand, non_blocking: bool = False) -> Tensor:
+    """Replace every element by that of `other`, which is broadcast and converted."""
+    if input.is_meta and isinstance(other, Tensor):
+        other = other.to(input.device)
+    return apply(OVERWRITE, (input, other), (), (input,))
+
+
+@method
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Set every element to a number, or to the value of a 0-d tensor."""
+    if not isinstance(value, Tensor):
+        require_fits(value, input.dtype)
+    elif value.ndim:
+        raise RuntimeError(f"fill_ takes a 0-d tensor as its value, and this has shape {tuple(value.shape)}.")
+    layout, target = input._layout, input
+    if layout.repeats_elements:  # harmless, when all get the same value
+        target = input.as_strided(
+            [n if s else 1 for n, s in zip(layout.shape, layout.strides)], layout.strides
+        )
+    copy_(target, value)
+    return input
+
+
+@method
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(input, 0)
+
+
+@method
+def _take_result(out: Tensor, result: Tensor) -> Tensor:
+    """What `out=` means: the tensor gets the result's values, and its shape too if it is empty."""
+    if modes.grad_enabled and (result.requires_grad or out.requires_grad):
+        raise RuntimeError(
+            "Functions with out= don't support automatic differentiation, but an argument requires grad."
+        )
+    if not can_cast(result.dtype, out.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype.name} can't be cast to the desired output type {out.dtype.name}."
+        )
+    if out.shape != result.shape:
+        if out.numel():
+            raise RuntimeError(
+                f"A result of shape {tuple(result.shape)} doesn't fit into out={tuple(out.shape)}."
+            )
+        out.data = allocate(result._layout.like(out.dtype))
+    return copy_(out, result)
+
+
+@method
+def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+    """A copy in new memory. Gradients flow back through it."""
+    layout = input._layout
+    return apply(CONVERT, (input,), (layout.dtype, layout.device, memory_format))
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory, with no history."""
+    return input.detach()
+
+
+@method
+def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
+    """The tensor itself if it is in this format already, and otherwise a copy that is."""
+    return input if input._layout.has_format(memory_format) else clone(input, memory_format=memory_format)
+
+
+def parse_to(
+    *arguments: Any, device: DeviceLike | None = None, dtype: Any = None
+) -> tuple[Device | None, DType | None]:
+    """The device and the dtype that the arguments of `Tensor.to` or `Module.to` ask for."""
+    for argument in arguments[:2]:
+        if isinstance(argument, Tensor):
+            device, dtype = argument.device, argument.dtype
+        elif isinstance(argument, DType | builtins.type):
+            dtype = argument
+        elif argument is not None and not isinstance(argument, bool):
+            device = argument
+    return None if device is None else resolve(device), None if dtype is None else as_dtype(dtype)
+
+
+@method
+def to(
+    input: Tensor,
+    *arguments: Any,
+    device: DeviceLike | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: MemoryFormat = preserve_format,
+) -> Tensor:
+    """The tensor with another dtype, device or memory format, or itself if nothing would change.
+
+    Takes a dtype, a device, a device and a dtype, or a tensor whose device and dtype are wanted.
+    """
+    layout = input._layout
+    new_device, new_dtype = parse_to(*arguments, device=device, dtype=dtype)
+    new_device, new_dtype = new_device or layout.device, new_dtype or layout.dtype
+    copy = copy or [each for each in arguments if isinstance(each, bool)][1:] == [True]
+    in_format = memory_format is preserve_format or memory_format is layout.suggested_format
+    if new_dtype is layout.dtype and new_device is layout.device and in_format and not copy:
+        return input
+    return apply(CONVERT, (input,), (new_dtype, new_device, memory_format))
+
+
+@method
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The tensor in the dtype, and on the device, of `other`."""
+    return to(input, other)
+
+
+@method
+def cpu(input: Tensor, memory_format: MemoryFormat = preserve_format) -> Tensor:
+    """The tensor on the CPU."""
+    return to(input, "cpu", memory_format=memory_format)
+
+
+@method
+def cuda(input: Tensor, device: DeviceLike | None = None, non_blocking: bool = False) -> Tensor:
+    """The tensor on a GPU. Raises while none is available."""
+    return to(input, "cuda" if device is None else device)
+
+
+def _attach_conversion(name: str, dtype: DType) -> None:
+    def convert(input: Tensor, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return to(input, dtype=dtype, memory_format=memory_format)
+
+    convert.__doc__ = f"The tensor as {dtype.name}."
+    attach(name, convert)
+
+
+# The names that conversion methods and the legacy tensor classes give to each dtype.
+LEGACY_NAMES = dict(
+    zip(("bool", "byte", "char", "short", "int", "long", "float", "double"), dtypes.DTYPES.values())
+)
+for _name, _dtype in LEGACY_NAMES.items():
+    _attach_conversion(_name, _dtype)

@@ -1,0 +1,271 @@
+"""Tensors made from a shape, or from Python data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from gradwell.core.devices import DeviceLike, cpu, resolve
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import (
+    DType,
+    Scalar,
+    as_dtype,
+    dtype_of_number,
+    get_default_dtype,
+    named,
+    promote_types,
+)
+from gradwell.core.layout import Layout, dense, strided
+from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import MemoryFormat, contiguous_format, format_order, integers, preserve_format
+from gradwell.core.tensor import Tensor, allocate
+from gradwell.ops.attach import method
+from gradwell.ops.checks import require_fits, unsupported
+from gradwell.ops.copying import launch_copy
+from gradwell.ops.interchange import as_array, from_numpy
+from gradwell.ops.views import Shape
+
+__all__ = [
+    "as_tensor", "empty", "empty_like", "empty_strided", "full", "full_like", "is_floating_point", "is_tensor",
+    "numel", "ones", "ones_like", "scalar_tensor", "tensor", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+class Options(TypedDict, total=False):
+    """What every factory takes."""
+
+    dtype: DType | None
+    device: DeviceLike | None
+    requires_grad: bool
+    memory_format: MemoryFormat
+    pin_memory: bool
+    out: Tensor | None
+
+
+def _check_options(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        if unknown <= {"layout", "names"}:
+            unsupported("Creating a tensor", **dict.fromkeys(unknown, True))
+        raise TypeError(f"Creating a tensor: unexpected keyword argument {min(unknown)!r}.")
+    unsupported("Creating a tensor", pin_memory=options.get("pin_memory"))
+
+
+def _dtype_from(options: Options, fallback: DType) -> DType:
+    dtype, out = options.get("dtype"), options.get("out")
+    return as_dtype(dtype) if dtype is not None else fallback if out is None else out.dtype
+
+
+def new_layout(shape: Sequence[Any], options: Options, dtype: DType | None = None) -> Layout:
+    """The layout that a factory's arguments ask for. `dtype` is the factory's own default."""
+    _check_options(options)
+    sizes = integers(shape)
+    order = format_order(len(sizes), options.get("memory_format") or contiguous_format)
+    return dense(
+        sizes, _dtype_from(options, dtype or get_default_dtype()), resolve(options.get("device")), order
+    )
+
+
+def layout_like(input: Tensor, options: Options) -> Layout:
+    """The layout that the arguments of a `*_like` factory ask for."""
+    _check_options(options)
+    like = input._layout.like(
+        _dtype_from(options, input.dtype), options.get("memory_format") or preserve_format
+    )
+    device = options.get("device")
+    return like if device is None else strided(like.shape, like.strides, like.dtype, resolve(device))
+
+
+def finished(tensor: Tensor, options: Options) -> Tensor:
+    """A factory's result, after `out` and `requires_grad`."""
+    if (out := options.get("out")) is not None:
+        tensor = out._take_result(tensor)
+    return tensor.requires_grad_() if options.get("requires_grad") else tensor
+
+
+def _inherited(input: Tensor, options: Options) -> Options:
+    """The options of a `new_*` method, which default to the tensor's own dtype and device."""
+    device = options.get("device")
+    return {
+        **options,
+        "dtype": options.get("dtype") or input.dtype,
+        "device": input.device if device is None else device,
+    }
+
+
+def _no_work(*_: Any, **__: Any) -> Callable[..., None]:
+    return lambda _: None
+
+
+EMPTY = Primitive("empty", lambda *, layout: layout, _no_work)
+FULL = Primitive("full", lambda value, *, layout: layout, lambda value, out, layout: launch_copy(value, out))
+
+
+def _filled(layout: Layout, value: Scalar | Tensor, options: Options) -> Tensor:
+    if isinstance(value, Tensor):
+        return finished(apply(EMPTY, (), (layout,)).fill_(value.detach()), options)
+    require_fits(value, layout.dtype)
+    return finished(apply(FULL, (value,), (layout,)), options)
+
+
+def empty(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor whose elements are whatever its memory held."""
+    return finished(apply(EMPTY, (), (new_layout(sizes or (size,), options),)), options)
+
+
+def zeros(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor full of 0.
+
+    >>> gw.zeros(2, dtype=gw.int32)
+    tensor([0, 0], dtype=gradwell.int32)
+    """
+    return _filled(new_layout(sizes or (size,), options), 0, options)
+
+
+def ones(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor full of 1."""
+    return _filled(new_layout(sizes or (size,), options), 1, options)
+
+
+def full(size: Sequence[int], fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
+    """A tensor full of one value, whose type gives the default dtype."""
+    kind = type(fill_value.item() if isinstance(fill_value, Tensor) else fill_value)
+    return _filled(new_layout((size,), options, dtype_of_number(kind)), fill_value, options)
+
+
+def scalar_tensor(s: Scalar, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, of the default dtype unless told otherwise."""
+    return _filled(new_layout((), options), s, options)
+
+
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """An uninitialised tensor with these strides."""
+    layout, strides = new_layout((size,), options), integers((stride,))
+    if len(strides) != layout.ndim or min(strides, default=0) < 0:
+        raise RuntimeError(f"empty_strided: the shape {layout.shape} can't have the strides {strides}.")
+    return finished(apply(EMPTY, (), (layout.viewed(layout.shape, strides),)), options)
+
+
+def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """An uninitialised tensor with the shape, dtype, device and memory format of `input`."""
+    return finished(apply(EMPTY, (), (layout_like(input, options),)), options)
+
+
+def full_like(input: Tensor, fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
+    """Like `empty_like`, full of one value."""
+    return _filled(layout_like(input, options), fill_value, options)
+
+
+def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """Like `empty_like`, full of 0."""
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """Like `empty_like`, full of 1."""
+    return full_like(input, 1, **options)
+
+
+@method
+def new_empty(input: Tensor, *sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
+    """`empty`, with this tensor's dtype and device."""
+    return empty(*sizes, size=size, **_inherited(input, options))
+
+
+@method
+def new_zeros(input: Tensor, *sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
+    """`zeros`, with this tensor's dtype and device."""
+    return zeros(*sizes, size=size, **_inherited(input, options))
+
+
+@method
+def new_ones(input: Tensor, *sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
+    """`ones`, with this tensor's dtype and device."""
+    return ones(*sizes, size=size, **_inherited(input, options))
+
+
+@method
+def new_full(input: Tensor, size: Sequence[int], fill_value: Scalar, **options: Unpack[Options]) -> Tensor:
+    """`full`, with this tensor's dtype and device."""
+    return full(size, fill_value, **_inherited(input, options))
+
+
+@method
+def new_empty_strided(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
+) -> Tensor:
+    """`empty_strided`, with this tensor's dtype and device."""
+    return empty_strided(size, stride, **_inherited(input, options))
+
+
+@method
+def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
+    """`tensor`, with this tensor's dtype and device."""
+    return tensor(data, **_inherited(input, options))
+
+
+def _plain(data: Any, found: set[Any], depth: int = 0) -> Any:
+    """Nested data that NumPy can read. `found` collects the dtypes in it, and the classes of its numbers."""
+    if isinstance(data, Tensor):
+        data = as_array(data)
+    if isinstance(data, np.ndarray | np.generic):
+        found.add(named(data.dtype.name))
+        return data
+    if isinstance(data, bool | int | float | complex):
+        found.add(type(data))
+        return data
+    if isinstance(data, str | bytes) or not isinstance(data, Sequence):
+        if hasattr(data, "__array__"):
+            return _plain(np.asarray(data), found)
+        error = TypeError if isinstance(data, str | bytes) else RuntimeError
+        raise error(f"Could not infer dtype of {type(data).__name__}: a tensor holds numbers.")
+    if depth > 64:
+        raise ValueError("The data is nested too deeply to be a tensor.")
+    if (kinds := set(map(type, data))) <= {bool, int, float}:
+        found.update(kinds)
+        return data
+    return [_plain(item, found, depth + 1) for item in data]
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A new tensor with a copy of a number, nested lists, an array or a tensor.
+
+    >>> gw.tensor([[1, 2], [3, 4]]).dtype
+    gradwell.int64
+    """
+    _check_options(options)
+    if isinstance(data, Tensor):
+        return finished(data.detach().to(options.get("device"), options.get("dtype"), copy=True), options)
+    found: set[Any] = set()
+    plain, dtype = _plain(data, found), None
+    for each in found:
+        each = each if isinstance(each, DType) else dtype_of_number(each)
+        dtype = promote_types(dtype or each, each)
+    dtype = _dtype_from(options, dtype or get_default_dtype())
+    try:
+        with np.errstate(all="ignore"):
+            array = np.asarray(plain, dtype.numpy)
+    except OverflowError as error:
+        raise RuntimeError(
+            f"value cannot be converted to type {dtype.name} without overflow: {error}"
+        ) from None
+    result = allocate(dense(array.shape, dtype, cpu))
+    as_array(result)[...] = array
+    return finished(result.to(resolve(options.get("device"))), options)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+    """Like `tensor`, but a tensor or an array is shared, history and all, unless it has to be converted."""
+    if isinstance(data, np.ndarray) and min(data.strides, default=0) >= 0 and data.dtype.isnative:
+        data, device = from_numpy(data), resolve(device)
+    return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+def is_tensor(obj: Any) -> bool:
+    """Whether this is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+is_floating_point, numel = Tensor.is_floating_point, Tensor.numel

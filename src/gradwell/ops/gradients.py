@@ -1,0 +1,62 @@
+"""The methods through which a tensor takes part in autograd."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from gradwell.core.autograd import engine
+from gradwell.core.autograd.nodes import Hook
+from gradwell.core.autograd.views import follow_base
+from gradwell.core.hooks import RemovableHandle
+from gradwell.core.tensor import Tensor
+from gradwell.ops.attach import attach, method
+
+attach("_follow_base", follow_base)
+
+
+@method
+def backward(
+    input: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: engine.Tensors | None = None,
+) -> None:
+    """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+    engine.backward(input, gradient, retain_graph, create_graph, inputs)
+
+
+def _require_gradient(input: Tensor, action: str) -> None:
+    if not input.requires_grad:
+        raise RuntimeError(f"cannot {action} on a tensor that doesn't require gradient")
+
+
+@method
+def retain_grad(input: Tensor) -> None:
+    """Have `backward` fill this tensor's `.grad`, although it isn't a leaf."""
+    _require_gradient(input, "retain_grad")
+    if (node := input.grad_fn) is not None:
+        node.retained = {**(node.retained or {}), input._output: weakref.ref(input)}
+
+
+@method
+def register_hook(input: Tensor, hook: Hook) -> RemovableHandle:
+    """Call `hook(grad)` on this tensor's gradient. A tensor that it returns takes the gradient's place."""
+    _require_gradient(input, "register a hook")
+    node = input.grad_fn
+    if node is None:
+        return RemovableHandle.add(vars(input).setdefault("_backward_hooks", {}), hook)
+    if node.hooks is None:
+        node.hooks = {}
+    return RemovableHandle.add(node.hooks, (input._output, hook))
+
+
+@method
+def register_post_accumulate_grad_hook(input: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandle:
+    """Call `hook(tensor)` on a leaf, each time that `backward` has updated its `.grad`."""
+    _require_gradient(input, "register a hook")
+    if not input.is_leaf:
+        raise RuntimeError("post accumulate grad hooks cannot be registered on non-leaf tensors")
+    return RemovableHandle.add(vars(input).setdefault("_post_accumulate_grad_hooks", {}), hook)

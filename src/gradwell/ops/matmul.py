@@ -1,0 +1,230 @@
+"""Matrix products. All of them are one primitive, with an optional bias."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from gradwell.core import dtypes
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import Scalar
+from gradwell.core.layout import Layout
+from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import Ints, broadcast, coalesce, padded
+from gradwell.core.tensor import Tensor
+from gradwell.kernels import matmul as kernels
+from gradwell.kernels.matvec import matvec
+from gradwell.kernels.tiles import Matrix
+from gradwell.ops.attach import method, operator
+from gradwell.ops.checks import require_one_dtype
+from gradwell.runtime.kernel import Const, Launch
+
+__all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "inner", "matmul", "mm", "mv", "outer"]
+
+_BATCH_DIMENSIONS = (2, 6)
+
+
+def _matmul_layout(a: Layout, b: Layout, bias: Layout | None, *, transpose_b: bool) -> Layout:
+    require_one_dtype("matmul", a, b, bias)
+    depth, columns = b.shape[-2:][::-1] if transpose_b else b.shape[-2:]
+    if a.shape[-1] != depth:
+        raise RuntimeError(
+            f"matmul: cannot multiply {a.shape} by {(*b.shape[:-2], depth, columns)}: "
+            f"the inner sizes {a.shape[-1]} and {depth} differ."
+        )
+    return a.resized((*broadcast("matmul", (a.shape[:-2], b.shape[:-2])), a.shape[-2], columns))
+
+
+def _matrix(layout: Layout, strides: Sequence[int], sizes: tuple[int, int]) -> Matrix:
+    """The stride along which a matrix is consecutive is compiled in. A size of 1 can have any stride."""
+    row_stride, column_stride = strides
+    one: Any = Const(1)
+    if column_stride == 1 or (sizes[1] == 1 and (row_stride != 1 or sizes[0] == 1)):
+        return Matrix(layout.buffer, row_stride, one)
+    return Matrix(layout.buffer, one if row_stride == 1 or sizes[0] == 1 else row_stride, column_stride)
+
+
+def _matmul_launch(a: Layout, b: Layout, bias: Layout | None, out: Layout, *, transpose_b: bool) -> Launch:
+    *batch, rows, columns = out.shape
+    depth = a.shape[-1]
+    a_strides = a.broadcast_strides((*batch, rows, depth))
+    b_strides = b.broadcast_strides((*batch, *b.shape[-2:]))
+    # Rows of A are one more batch dimension, along which B stands still. Merging the two makes one tall product.
+    sizes, (a_outer, b_outer) = coalesce((*batch, rows), [a_strides[:-1], (*b_strides[:-2], 0)])
+    if sizes and b_outer[-1] == 0:
+        rows, row_stride, sizes, a_outer, b_outer = (
+            sizes[-1],
+            a_outer[-1],
+            sizes[:-1],
+            a_outer[:-1],
+            b_outer[:-1],
+        )
+    else:
+        row_stride = depth
+    left = _matrix(a, (row_stride, a.strides[-1]), (rows, depth))
+    right = _matrix(b, b.strides[-2:][::-1] if transpose_b else b.strides[-2:], (depth, columns))
+
+    def batched(matrix: Matrix, strides: Ints) -> kernels.Batched:
+        return kernels.Batched(matrix, padded(strides, 0, _BATCH_DIMENSIONS))
+
+    operands = batched(left, a_outer), batched(right, b_outer)
+    extents = padded(sizes, 1, _BATCH_DIMENSIONS), (rows, depth, columns)
+    if rows == 1 or columns == 1:
+        return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
+    epilogue = (kernels.no_epilogue, ()) if bias is None else (kernels.add_bias, (bias.buffer,))
+    return kernels.matmul.prepare(
+        *operands, *epilogue, out.buffer, *extents, isinstance(left.row_stride, Const)
+    )
+
+
+def _is_column_major(layout: Layout) -> bool:
+    return layout.strides[-2] == 1 and layout.strides[-1] != 1
+
+
+def _gradient_of_a(grad: Tensor, b: Tensor, layouts: Sequence[Layout], transpose_b: bool) -> Tensor:
+    if _is_column_major(layouts[0]):  # so that the gradient comes in its operand's order
+        return _product(b.mT if transpose_b else b, grad, None, True).mT
+    return _product(grad, b, None, not transpose_b)
+
+
+def _gradient_of_b(grad: Tensor, a: Tensor, layouts: Sequence[Layout], transpose_b: bool) -> Tensor:
+    if layouts[1].ndim == 2 < a.ndim:  # the sum over the batch is part of one product
+        rows = math.prod(a.shape[:-1])
+        a, grad = a.reshape(rows, a.shape[-1]), grad.reshape(rows, grad.shape[-1])
+    if _is_column_major(layouts[1]):
+        return (_product(a.mT, grad) if transpose_b else _product(grad.mT, a)).mT
+    return _product(grad.mT, a) if transpose_b else _product(a.mT, grad)
+
+
+MATMUL = Primitive(
+    "matmul", _matmul_layout, _matmul_launch, [_gradient_of_a, _gradient_of_b, lambda grad: grad]
+)
+
+
+def _product(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
+    """`a @ b + bias`, of two or more dimensions each. The bias is a contiguous vector, one for each column."""
+    dtype = a._layout.dtype
+    if dtype.is_floating_point or dtype is dtypes.int64:
+        return apply(MATMUL, (a, b, bias), (transpose_b,))
+    require_one_dtype("matmul", a._layout, b._layout, None if bias is None else bias._layout)
+    if dtype is dtypes.boolean:
+        raise NotImplementedError("matmul is not implemented for bool: it needs numbers.")
+    return _product(a.long(), b.long(), None if bias is None else bias.long(), transpose_b).to(dtype)
+
+
+@method
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix product, broadcast over leading dimensions. A vector is a row on the left, a column on the right.
+
+    >>> (gw.ones(5, 2, 3) @ gw.ones(3)).shape
+    gradwell.Size([5, 2])
+    """
+    if not isinstance(input, Tensor) or not isinstance(other, Tensor):
+        raise TypeError(
+            f"matmul: expected two tensors, but got {type(input).__name__} and {type(other).__name__}."
+        )
+    left, right = input._layout.ndim, other._layout.ndim
+    if not left or not right:
+        raise RuntimeError(
+            f"matmul: both arguments need to be at least 1D, but they are {left}D and {right}D."
+        )
+    result = _product(input.unsqueeze(0) if left == 1 else input, other.unsqueeze(1) if right == 1 else other)
+    if left == 1 or right == 1:
+        result = result.squeeze([-2] * (left == 1) + [-1] * (right == 1))
+    return result if out is None else out._take_result(result)
+
+
+operator("matmul", matmul, matmul)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    if not isinstance(input, Tensor):
+        raise TypeError(f"linear: expected a tensor, but got {type(input).__name__}.")
+    shape = weight._layout.shape
+    if input._layout.ndim >= 2 and len(shape) == 2 and (bias is None or bias._layout.shape == shape[:1]):
+        return _product(input, weight, None if bias is None else bias.contiguous(), True)
+    result = matmul(input, weight.t())
+    return result if bias is None else _add_to_product("linear", bias, result, 1, 1)
+
+
+def _require_dimensions(name: str, tensors: Sequence[Tensor], *ndims: int) -> None:
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    if tuple(map(len, shapes)) != ndims or (ndims[0] == 3 and shapes[0][0] != shapes[1][0]):
+        wanted = f"{ndims[0]} and {ndims[1]} dimensions" + (" with one batch size" if ndims[0] == 3 else "")
+        raise RuntimeError(f"{name}: expected {wanted}, but got the shapes {shapes[0]} and {shapes[1]}.")
+
+
+@method
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of two matrices."""
+    _require_dimensions("mm", (input, mat2), 2, 2)
+    return matmul(input, mat2, out=out)
+
+
+@method
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The products of two batches of matrices."""
+    _require_dimensions("bmm", (input, mat2), 3, 3)
+    return matmul(input, mat2, out=out)
+
+
+@method
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of a matrix and a vector."""
+    _require_dimensions("mv", (input, vec), 2, 1)
+    return matmul(input, vec, out=out)
+
+
+@method
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inner product of two vectors."""
+    _require_dimensions("dot", (input, tensor), 1, 1)
+    return matmul(input, tensor, out=out)
+
+
+@method
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """The inner products over the last dimension, of every vector in `input` with every one in `other`."""
+    if not input.ndim or not other.ndim:
+        return input * other
+    vectors = other.reshape(math.prod(other.shape[:-1]), other.shape[-1])
+    return matmul(input, vectors.t()).reshape((*input.shape[:-1], *other.shape[:-1]))
+
+
+@method
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of the products of each element of one vector with each of another."""
+    _require_dimensions("outer", (input, vec2), 1, 1)
+    return input.unsqueeze(1) * vec2
+
+
+def _add_to_product(name: str, input: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+    require_one_dtype(name, input._layout, product._layout)
+    input = input.expand(product.shape)
+    if not product.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
+    product = product if alpha == 1 else product * alpha
+    # With a beta of 0 the input is ignored, even where it is NaN.
+    return product.add(
+        input.where(input.new_zeros((), dtype=dtypes.boolean), 0) if beta == 0 else input, alpha=beta
+    )
+
+
+@method
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`."""
+    return _add_to_product("addmm", input, mm(mat1, mat2), beta, alpha)
+
+
+@method
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`."""
+    return _add_to_product("addmv", input, mv(mat, vec), beta, alpha)
+
+
+@method
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+    return _add_to_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)

@@ -1,0 +1,375 @@
+"""The primitive views, which give the same memory another shape, and the reshaping built directly on them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gradwell.core.autograd.nodes import PartialGradient, set_history
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import DType
+from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
+from gradwell.core.primitive import View
+from gradwell.core.shapes import Dims, Ints, contiguous_format, dense_strides, integers, wrap_dim, wrap_dims
+from gradwell.core.tensor import Tensor
+from gradwell.ops.attach import aliases, attach, method, numpy_keywords
+from gradwell.ops.checks import require_tensors
+
+__all__ = [
+    "flatten", "narrow", "permute", "reshape", "select", "squeeze", "swapaxes", "swapdims", "t", "transpose",
+    "unbind", "unsqueeze",
+]  # fmt: skip
+
+Shape = int | Sequence[int]
+
+
+def _resolve_shape(x: Layout, shape: Ints) -> Ints:
+    """The shape with its -1 worked out."""
+    known = math.prod(size for size in shape if size != -1)
+    if shape.count(-1) == 1 and known > 0:
+        resolved = tuple(x.numel // known if size == -1 else size for size in shape)
+    else:
+        resolved = shape
+    if min(resolved, default=0) < 0 or math.prod(resolved) != x.numel:
+        raise RuntimeError(
+            f"shape {list(shape)} is invalid for input of size {x.numel}, with shape {x.shape}"
+        )
+    return resolved
+
+
+def _strides_for_view(x: Layout, shape: Ints) -> Ints | None:
+    """Strides that give `x` this shape without moving an element, if there are any."""
+    if not x.numel or not x.ndim:
+        return x.strides if shape == x.shape else dense_strides(shape)
+    strides: list[int] = []
+    sizes = list(shape)
+    run = covered = 1  # a run is a group of old dimensions that could be merged into one
+    run_stride = x.strides[-1]
+    for dim in reversed(range(x.ndim)):
+        run *= x.shape[dim]
+        if dim == 0 or (x.shape[dim - 1] != 1 and x.strides[dim - 1] != run * run_stride):
+            while sizes and (covered < run or sizes[-1] == 1):
+                strides.append(covered * run_stride)
+                covered *= sizes.pop()
+            if covered != run:
+                return None
+            run, covered, run_stride = 1, 1, x.strides[dim - 1]
+    return tuple(reversed(strides))
+
+
+def _viewed_layout(x: Layout, *, shape: Ints) -> Layout:
+    require_tensors("view", x)
+    shape = _resolve_shape(x, shape)
+    strides = _strides_for_view(x, shape)
+    if strides is None:
+        raise RuntimeError(
+            f"view size {shape} is not compatible with input tensor's size {x.shape} and stride {x.strides}. "
+            "Use .reshape(...) instead."
+        )
+    return x.viewed(shape, strides)
+
+
+def _permuted_layout(x: Layout, *, dims: Ints) -> Layout:
+    require_tensors("permute", x)
+    if len(dims) != x.ndim:
+        raise RuntimeError(f"permute: {dims} is not an order of the {x.ndim} dimensions of {x.shape}.")
+    dims = wrap_dims(dims, x.ndim)
+    return x.viewed([x.shape[dim] for dim in dims], [x.strides[dim] for dim in dims])
+
+
+def _unpermute(grad: Tensor, dims: Ints) -> Tensor:
+    return apply(PERMUTE, (grad,), (tuple(sorted(range(len(dims)), key=lambda at: dims[at] % len(dims))),))
+
+
+def _expanded_layout(x: Layout, *, shape: Ints) -> Layout:
+    require_tensors("expand", x)
+    extra = len(shape) - x.ndim
+    sizes = tuple(
+        x.shape[dim - extra] if size == -1 and dim >= extra >= 0 else size for dim, size in enumerate(shape)
+    )
+    if (
+        extra < 0
+        or min(sizes, default=0) < 0
+        or any(old not in (1, new) for old, new in zip(x.shape, sizes[extra:]))
+    ):
+        raise RuntimeError(f"expand: cannot expand {x.shape} to {shape}: only sizes of 1 can grow.")
+    strides = list(x.broadcast_strides(sizes))
+    for dim in reversed(range(extra if x.ndim else 0)):
+        strides[dim] = sizes[dim + 1] * strides[dim + 1] if sizes[dim] == 1 else 0
+    return x.viewed(sizes, strides)
+
+
+def _without(values: Ints, dims: Sequence[int]) -> Ints:
+    return tuple(value for dim, value in enumerate(values) if dim not in dims)
+
+
+def _replaced(values: Ints, dim: int, value: int) -> Ints:
+    return (*values[:dim], value, *values[dim + 1 :])
+
+
+def _selected_layout(x: Layout, index: type, *, dim: int) -> tuple[Layout, int]:
+    return x.viewed(_without(x.shape, [dim]), _without(x.strides, [dim])), x.strides[dim]
+
+
+def _sliced_layout(x: Layout, start: type, *, dim: int, length: int, step: int) -> tuple[Layout, int]:
+    stride = x.strides[dim] * (step if length > 1 or step < 1 << 31 else 1)
+    return x.viewed(_replaced(x.shape, dim, length), _replaced(x.strides, dim, stride)), x.strides[dim]
+
+
+def _unsqueezed_layout(x: Layout, *, dim: int) -> Layout:
+    require_tensors("unsqueeze", x)
+    dim = wrap_dim(dim, x.ndim + 1)
+    stride = x.shape[dim] * x.strides[dim] if dim < x.ndim else 1
+    return x.viewed((*x.shape[:dim], 1, *x.shape[dim:]), (*x.strides[:dim], stride, *x.strides[dim:]))
+
+
+def _squeezed_layout(x: Layout, *, dims: Ints | None) -> Layout:
+    require_tensors("squeeze", x)
+    dropped = [
+        dim
+        for dim in (range(x.ndim) if dims is None else wrap_dims(dims, x.ndim))
+        if x.shape[dim:][:1] == (1,)
+    ]
+    return x.viewed(_without(x.shape, dropped), _without(x.strides, dropped))
+
+
+def _restore_shape(grad: Tensor, layouts: Sequence[Layout]) -> Tensor:
+    return reshape(grad, layouts[0].shape)
+
+
+VIEW = View("view", _viewed_layout, _restore_shape)
+UNSQUEEZE = View("unsqueeze", _unsqueezed_layout, _restore_shape)
+SQUEEZE = View("squeeze", _squeezed_layout, _restore_shape)
+PERMUTE = View("permute", _permuted_layout, _unpermute)
+EXPAND = View("expand", _expanded_layout, lambda grad: grad)
+SELECT: View = View(
+    "select",
+    _selected_layout,
+    lambda grad, index, dim: PartialGradient(grad, lambda x: apply(SELECT, (x, index), (dim,))),
+)
+SLICE: View = View(
+    "slice",
+    _sliced_layout,
+    lambda grad, start, dim, length, step: PartialGradient(
+        grad, lambda x: apply(SLICE, (x, start), (dim, length, step))
+    ),
+)
+
+
+@method
+def view(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Tensor:
+    """The same memory with another shape, in which one size may be -1. Raises if that needs a copy."""
+    if sizes and isinstance(sizes[0], DType):
+        raise NotImplementedError("view: the argument `dtype` isn't supported.")
+    return apply(VIEW, (input,), (integers(sizes if size is None else size),))
+
+
+@method
+def reshape(input: Tensor, *sizes: Shape, shape: Sequence[int] | None = None) -> Tensor:
+    """The same elements in another shape, in which one size may be -1: a view if it can be, or else a copy."""
+    shape, layout = integers(sizes if shape is None else shape), input._layout
+    if not layout.is_contiguous and _strides_for_view(layout, _resolve_shape(layout, shape)) is None:
+        input = input.clone(memory_format=contiguous_format)
+    return apply(VIEW, (input,), (shape,))
+
+
+@method
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view` in the shape of `other`."""
+    return view(input, other.shape)
+
+
+@method
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
+    return reshape(input, other.shape)
+
+
+@method
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """The dimensions from `start_dim` to `end_dim`, both included, merged into one."""
+    shape = input._layout.shape
+    start, end = wrap_dim(start_dim, len(shape)), wrap_dim(end_dim, len(shape))
+    if start > end:
+        raise RuntimeError(f"flatten: start_dim {start_dim} cannot come after end_dim {end_dim}.")
+    if shape and start == end:
+        return input
+    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@method
+def permute(input: Tensor, *order: Dims, dims: Sequence[int] | None = None) -> Tensor:
+    """A view with the dimensions in another order."""
+    return apply(PERMUTE, (input,), (integers(order if dims is None else dims),))
+
+
+@method
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
+    order = list(range(input._layout.ndim))
+    first, second = wrap_dim(dim0, len(order)), wrap_dim(dim1, len(order))
+    if order:
+        order[first], order[second] = second, first
+    return apply(PERMUTE, (input,), (tuple(order),))
+
+
+swapaxes = swapdims = aliases(transpose, "swapaxes", "swapdims")
+
+
+@method
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix. A tensor of fewer dimensions stays as it is."""
+    if input._layout.ndim > 2:
+        raise RuntimeError(
+            f"t() expects a tensor with at most 2 dimensions, and this has shape {tuple(input.shape)}."
+        )
+    return _reversed_dims(input)
+
+
+def _reversed_dims(input: Tensor) -> Tensor:
+    """A view with all dimensions in reverse order."""
+    return apply(PERMUTE, (input,), (tuple(range(input._layout.ndim))[::-1],))
+
+
+def _matrix_transpose(input: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped."""
+    if input._layout.ndim == 1:
+        raise RuntimeError(
+            "tensor.mT is only supported on matrices or batches of matrices, and this is a vector."
+        )
+    return transpose(input, -2 if input._layout.ndim else 0, -1)
+
+
+attach("T", property(_reversed_dims))
+attach("mT", property(_matrix_transpose))
+
+
+@method
+def expand(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Tensor:
+    """A view that repeats dimensions of size 1, and adds new ones in front. A size of -1 stays as it is."""
+    return apply(EXPAND, (input,), (integers(sizes if size is None else size),))
+
+
+@method
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`expand` to the shape of `other`."""
+    return expand(input, other.shape)
+
+
+@method
+@numpy_keywords
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1."""
+    return apply(UNSQUEEZE, (input,), (operator.index(dim),))
+
+
+@method
+@numpy_keywords
+def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = None) -> Tensor:
+    """A view without its dimensions of size 1: all of them, or those among `dim`."""
+    dims = dims if dim is None else (dim,)
+    return apply(SQUEEZE, (input,), (integers(dims) if dims else None,))
+
+
+def _indexed_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
+    """A dimension and its size."""
+    shape = input._layout.shape
+    if not shape:
+        raise IndexError(f"{name}() cannot be applied to a 0-dim tensor.")
+    dim = wrap_dim(dim, len(shape))
+    return dim, shape[dim]
+
+
+@method
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The view at one index of a dimension, without that dimension."""
+    (dim, size), index = _indexed_dim("select", input, dim), operator.index(index)
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
+    return apply(SELECT, (input, index % size), (dim,))
+
+
+def slice_along(input: Tensor, dim: int, part: slice) -> Tensor:
+    """The view that a Python slice picks from one dimension."""
+    dim, size = _indexed_dim("slice", input, dim)
+    start, stop, step = part.indices(size)
+    if step < 0:
+        raise ValueError(
+            f"step must be greater than zero, and it is {step}. Use flip() to reverse a dimension."
+        )
+    return apply(SLICE, (input, start), (dim, len(range(start, stop, step)), step))
+
+
+@method
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """The view of `length` indices of a dimension, from `start` on."""
+    if not input._layout.ndim:
+        raise RuntimeError("narrow() cannot be applied to a 0-dim tensor.")
+    (dim, size), start, length = (
+        _indexed_dim("narrow", input, dim),
+        operator.index(start),
+        operator.index(length),
+    )
+    if not -size <= start <= size:
+        raise IndexError(
+            f"start out of range (expected to be in range of [{-size}, {size}], but got {start})"
+        )
+    start += size if start < 0 else 0
+    if not 0 <= length <= size - start:
+        raise RuntimeError(
+            f"narrow: a length of {length} from {start} doesn't fit in a dimension of size {size}."
+        )
+    return apply(SLICE, (input, start), (dim, length, 1))
+
+
+@method
+@numpy_keywords
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """The views at each index of a dimension."""
+    dim, size = _indexed_dim("unbind", input, dim)
+    return tuple(apply(SELECT, (input, index), (dim,)) for index in range(size))
+
+
+@method
+def __iter__(input: Tensor) -> Iterator[Tensor]:
+    if not input._layout.ndim:
+        raise TypeError("iteration over a 0-d tensor")
+    return (select(input, 0, index) for index in range(len(input)))
+
+
+def _attach_in_place(function: Any) -> None:
+    def reshape_in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        if input.is_leaf and input.requires_grad and modes.grad_enabled:
+            raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
+        former = _same_tensor(input)
+        changed = function(former, *arguments, **keywords)
+        input._layout = changed._layout
+        if modes.grad_enabled or not input.requires_grad:
+            input._base, input._path, input._base_node = changed._base, changed._path, changed._base_node
+            if changed._node is not None:
+                set_history(input, changed._node)
+        elif not input.is_leaf:
+            input._layout = former._layout
+            raise RuntimeError(
+                f"{function.__name__}_ can't reshape a tensor that has history while under no_grad."
+            )
+        return input
+
+    reshape_in_place.__doc__ = f"`{function.__name__}` in place: this tensor gets the new shape."
+    attach(function.__name__ + "_", reshape_in_place)
+
+
+def _same_tensor(input: Tensor) -> Tensor:
+    """Another Python object for the same memory, history and base."""
+    twin = input.detach()
+    for name in ("_requires_grad", "_node", "_output", "_base", "_path", "_base_node"):
+        if hasattr(input, name):
+            setattr(twin, name, getattr(input, name))
+    return twin
+
+
+for _function in (squeeze, unsqueeze, transpose, t):
+    _attach_in_place(_function)
