@@ -141,6 +141,8 @@ class Builder:
         return self.compute("extract", vector, lane, type=vector.type.scalar)
 
     def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+        if not all(0 <= lane < 2 * first.type.lanes for lane in lanes):
+            raise IndexError(f"two vectors have lanes 0 to {2 * first.type.lanes - 1}, not {list(lanes)}")
         if len(lanes) == 1:
             half, lane = divmod(lanes[0], first.type.lanes)
             return self.extract(second if half else first, self.constant(lane))
@@ -150,6 +152,11 @@ class Builder:
     def reduce(self, operation: str, vector: Value) -> Value:
         """Combine the lanes of a vector by halves, so that the order is the same on every run."""
         while vector.type.is_vector:
+            if vector.type.lanes % 2:
+                rest = self.shuffle(vector, vector, range(1, vector.type.lanes))
+                return self.compute(
+                    operation, self.extract(vector, self.constant(0)), self.reduce(operation, rest)
+                )
             half = vector.type.lanes // 2
             low, high = (self.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
             vector = self.compute(operation, low, high)

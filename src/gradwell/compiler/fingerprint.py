@@ -6,17 +6,44 @@ globals, closures, defaults and attributes.
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import llvmlite
 import numpy as np
 
-from gradwell.compiler.source import file_source
+from gradwell.compiler.errors import KernelError
+from gradwell.compiler.source import closure_values, file_source, names_in
 from gradwell.compiler.types import Type
+
+_SCALARS: tuple[Any, ...] = (bool, int, float, complex, str, bytes, range, slice, Type)
+_COLLECTIONS: tuple[Any, ...] = (list, set, frozenset, type({}.keys()), type({}.values()), type({}.items()))
+_MAX_OBJECTS = 10_000  # a property can make new objects without end
+_OPERATORS = frozenset(
+    f"__{side}{name}__"
+    for side in ("", "r")
+    for name in (
+        *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"),
+        *("neg", "invert", "abs", "floor", "ceil", "trunc", "round", "lt", "le", "gt", "ge", "eq", "ne"),
+        *("bool", "int", "index", "float", "len", "iter", "getitem"),
+    )
+)
+
+
+def covers_operators(value: Any) -> bool:
+    """Whether a value's digest decides what operators make of it, and not just its attributes."""
+    kind = type(value)
+    if value is None or isinstance(value, type) or _is_compilers_own(kind.__module__):
+        return True
+    special = _OPERATORS - {"__eq__"} if dataclasses.is_dataclass(value) else _OPERATORS
+    known = (*_SCALARS, *_COLLECTIONS, tuple, dict, object, FunctionType)
+    return all(
+        base in known or base.__module__ == "collections" or special.isdisjoint(vars(base))
+        for base in kind.__mro__
+    ) and (kind.__module__ != "collections" or isinstance(value, dict))
 
 
 @cache
@@ -41,13 +68,6 @@ def _text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
 def _is_compilers_own(module: str | None) -> bool:
     return f"{module}.".startswith("gradwell.compiler.")
 
@@ -60,14 +80,16 @@ class _Walk:
         self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already visited
 
     def visit(self, value: Any) -> None:
-        if value is None or isinstance(value, bool | int | float | str | range | np.generic | Type):
+        if isinstance(value, np.generic):
+            self.parts.append(repr(value.item()))
+        elif value is None or type(value) in _SCALARS:
             self.parts.append(repr(value))
         elif isinstance(value, tuple):
             self.parts.append((type(value).__name__, getattr(value, "_fields", len(value))))
             for item in value:
                 self.visit(item)
             if type(value) is not tuple:
-                self.visit(type(value))
+                self.visit((type(value), getattr(value, "__dict__", None)))
         elif id(value) in self._seen:
             self.parts.append(self._seen[id(value)][0])
         else:
@@ -76,7 +98,7 @@ class _Walk:
 
     def _visit_first_time(self, value: Any) -> None:
         self.parts.append(type(value).__qualname__)
-        if isinstance(value, list):
+        if isinstance(value, _COLLECTIONS):
             self.visit(tuple(value))
         elif isinstance(value, dict):
             self.visit(tuple(value.items()))
@@ -90,23 +112,32 @@ class _Walk:
             self.parts.append(value.__name__)
         elif isinstance(value, type | ModuleType):
             self.parts.append(value.__name__)
+            if isinstance(value, type) and hasattr(value, "_fields"):
+                self.visit((value._fields, getattr(value, "_field_defaults", None)))
             self._objects.append((value, set()))
         elif dataclasses.is_dataclass(value) and _is_compilers_own(type(value).__module__):
             self.visit(tuple(vars(value).values()))
         elif callable(value) and hasattr(value, "__qualname__") and not hasattr(value, "__dict__"):
             self.parts.append((getattr(value, "__module__", None), value.__qualname__))
-        elif not hasattr(value, "__array__"):
+            if isinstance(value, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType):
+                self.visit(value.__self__)
+        elif not hasattr(type(value), "__array__"):
+            for base in _SCALARS:
+                if isinstance(value, base):
+                    self.parts.append(base.__repr__(value))
+            if dataclasses.is_dataclass(value):
+                self.visit(tuple(getattr(value, field.name, None) for field in dataclasses.fields(value)))
             self._objects.append((value, set()))
 
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
         self.parts.append((function.__module__, code.co_qualname, code.co_firstlineno, code.co_linetable))
-        self.visit(tuple(cell.cell_contents for cell in function.__closure__ or ()))
+        self.visit(tuple(closure_values(function).items()))
         if _is_compilers_own(function.__module__):
             return
         self.parts.append((code.co_filename, _text_digest(file_source(function))))
         self.visit((function.__defaults__, function.__kwdefaults__))
-        for name in dict.fromkeys(_names_in(code)):
+        for name in names_in(code):
             self._names.add(name)
             if name in function.__globals__:
                 self.visit((name, function.__globals__[name]))
@@ -114,11 +145,24 @@ class _Walk:
     def visit_attributes(self) -> None:
         """Visit each object's attributes that any visited code names, until that finds nothing new."""
         while pending := [(value, done) for value, done in self._objects if self._names - done]:
+            if len(self._objects) > _MAX_OBJECTS:
+                raise KernelError(
+                    f"This kernel can reach more than {_MAX_OBJECTS:,} Python objects through its globals.\n"
+                    "Pass the values that it needs as arguments."
+                )
             for value, done in pending:
                 names = sorted(self._names - done)
                 done.update(names)
                 # A module's own dictionary, because asking for a name can import or warn.
                 present = vars(value) if isinstance(value, ModuleType) else dir(value)
+                is_dynamic = hasattr(type(value), "__getattr__")
                 for name in names:
-                    if name in present:
-                        self.visit((name, getattr(value, name, None)))
+                    if is_dynamic or name in present:
+                        self.visit((name, _attribute(value, name)))
+
+
+def _attribute(value: Any, name: str) -> tuple[Any, ...]:
+    """The attribute in a tuple, or an empty tuple if it can't be read: the kernel may never ask for it."""
+    with suppress(Exception):
+        return (getattr(value, name),)
+    return ()

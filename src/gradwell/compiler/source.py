@@ -1,9 +1,16 @@
 """Finds the syntax tree of a Python function."""
 
+import __future__
+
 import ast
 import linecache
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from types import CodeType, FunctionType
+from typing import Any
 
 from gradwell.compiler.errors import KernelError
 
@@ -11,6 +18,7 @@ Definition = ast.FunctionDef | ast.Lambda
 
 # Keyed by identity and holding the code object, since equal code objects can come from different files.
 _sources: dict[int, tuple[CodeType, str]] = {}
+_STARTED = time.time() - 2  # some file systems round a file's time down by this much
 
 
 def file_source(function: FunctionType) -> str:
@@ -19,8 +27,57 @@ def file_source(function: FunctionType) -> str:
     if id(code) not in _sources:
         linecache.checkcache(code.co_filename)
         lines = linecache.getlines(code.co_filename, function.__globals__)
-        _sources[id(code)] = code, _shared("".join(lines))
+        text = _shared("".join(lines))
+        if _was_edited(code, text):
+            raise KernelError(
+                f"{code.co_filename} has changed since `{code.co_name}` was defined, and a kernel is "
+                "compiled from its source.\nReload the module, or start the program again."
+            )
+        _sources[id(code)] = code, text
     return _sources[id(code)][1]
+
+
+def _was_edited(code: CodeType, text: str) -> bool:
+    """Whether the file was written while this program ran, and no longer compiles to this function."""
+    try:
+        if os.stat(code.co_filename).st_mtime < _STARTED or _is_instrumented(code):
+            return False
+        return code not in _code_objects(text, code.co_flags & __future__.annotations.compiler_flag)
+    except OSError:  # a notebook cell, or a module in an archive
+        return False
+    except (SyntaxError, ValueError):
+        return True
+
+
+def _is_instrumented(code: CodeType) -> bool:
+    """Import hooks, such as pytest's, add code that the source lacks, under names that it couldn't have."""
+    return any(not name.isidentifier() for each in _nested(code) for name in each.co_names)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+@lru_cache(maxsize=8)
+def _code_objects(text: str, flags: int) -> list[CodeType]:
+    return list(_nested(compile(text, "<kernel>", "exec", flags, dont_inherit=True)))
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that a function, or any function inside it, mentions."""
+    return list(dict.fromkeys(name for each in _nested(code) for name in each.co_names))
+
+
+def closure_values(function: FunctionType) -> dict[str, Any]:
+    """What a function has captured. A variable that has no value yet is left out."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
 
 
 @cache
@@ -31,7 +88,11 @@ def _shared(text: str) -> str:
 @lru_cache(maxsize=64)
 def _definitions_by_line(text: str) -> dict[int, list[Definition]]:
     found: dict[int, list[Definition]] = {}
-    for node in ast.walk(ast.parse(text)):
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:  # the function only claims to come from this file
+        return found
+    for node in ast.walk(tree):
         if isinstance(node, Definition):
             first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
             found.setdefault(first, []).append(node)

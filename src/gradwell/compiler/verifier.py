@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gradwell.compiler import ir
 from gradwell.compiler.errors import KernelError, describe
-from gradwell.compiler.types import Type, boolean, int64
+from gradwell.compiler.types import Type, boolean, int32, int64
 
 MAX_CHECK_VALUES = 4
 
@@ -52,6 +52,8 @@ def _types(values: Sequence[ir.Value]) -> list[Type]:
 def _is_well_typed(statement: ir.Statement) -> bool:
     match statement:
         case ir.Compute():
+            if statement.operation == "shuffle" and not _has_lane_numbers(statement.operands):
+                return False
             return _computes(statement.operation, _types(statement.operands), statement.result.type)
         case ir.Load(result=value) | ir.Store(value=value) | ir.Accumulate(value=value):
             lanes = value.type.lanes
@@ -87,13 +89,24 @@ def _is_well_typed(statement: ir.Statement) -> bool:
             return agree and carried[:1] == [boolean]
 
 
+def _has_lane_numbers(operands: Sequence[ir.Value]) -> bool:
+    match operands:
+        case [first, _, ir.Constant(type=type, value=tuple(lanes))]:
+            return type.scalar is int32 and all(0 <= lane < 2 * first.type.lanes for lane in lanes)
+    return False
+
+
 def _computes(operation: str, operands: list[Type], result: Type) -> bool:
     if operation in ir.SAME_TYPE_OPERATIONS:
         refused = _NEVER_FLOAT if result.is_float else _FLOAT_ONLY
         same = operands == [result] * ir.SAME_TYPE_OPERATIONS[operation]
         return same and operation not in refused and result.pointee is None
     if operation in ir.COMPARISONS:
-        return operands == operands[:1] * 2 and result is boolean.with_lanes(operands[0].lanes)
+        return (
+            len(operands) == 2
+            and operands[0] is operands[1]
+            and result is boolean.with_lanes(operands[0].lanes)
+        )
     if len(operands) != ir.OTHER_OPERATIONS.get(operation):
         return False
     match operation, operands:

@@ -52,6 +52,8 @@ class Heap:
         self._used: dict[int, tuple[int, _Segment]] = {}
         self._allocations = 0
         self._unfinished = False
+        self._is_changing = False
+        self._strays: deque[_Segment] = deque()  # whole segments, allocated in the middle of a change
         self.lock = threading.RLock()
         # A finaliser can run in the middle of `allocate`, so it only leaves a note.
         self._freed: deque[int] = deque()
@@ -60,26 +62,44 @@ class Heap:
     def allocate(self, size: int) -> int:
         """The address of `size` bytes, which must be a multiple of the alignment."""
         with self.lock:
-            self._settle()
-            self._allocations += 1
-            if self._allocations % _SWEEP_ALLOCATIONS == 0:
-                self._sweep(everything=False)
-            position = bisect_left(self._by_size, (size, 0))
-            start = self._by_size[position][1] if position < len(self._by_size) else self._grow(size)
-            room, segment = self._take_hole(start)
-            if room > size:
-                self._add_hole(start + size, room - size, segment)
-            segment.wanted = max(segment.wanted, start + size - segment.start)
-            self._used[start] = size, segment
-            self._unfinished = False
-            return start
+            if self._is_changing:  # this is a signal handler or a finaliser, and the holes are in disorder
+                segment = self._map(size)
+                self._strays.append(segment)
+                return segment.start
+            try:
+                self._is_changing = True
+                self._settle()
+                start = self._cut(size)
+                self._unfinished = False
+                return start
+            finally:
+                self._is_changing = False
 
     def empty(self) -> None:
         """Give all free memory back to the system."""
         with self.lock:
-            self._settle()
-            self._sweep(everything=True)
-            self._unfinished = False
+            if self._is_changing:
+                return
+            try:
+                self._is_changing = True
+                self._settle()
+                self._sweep(everything=True)
+                self._unfinished = False
+            finally:
+                self._is_changing = False
+
+    def _cut(self, size: int) -> int:
+        self._allocations += 1
+        if self._allocations % _SWEEP_ALLOCATIONS == 0:
+            self._sweep(everything=False)
+        position = bisect_left(self._by_size, (size, 0))
+        start = self._by_size[position][1] if position < len(self._by_size) else self._grow(size)
+        room, segment = self._take_hole(start)
+        if room > size:
+            self._add_hole(start + size, room - size, segment)
+        segment.wanted = max(segment.wanted, start + size - segment.start)
+        self._used[start] = size, segment
+        return start
 
     def _settle(self) -> None:
         """Begin a change: repair the holes if Ctrl-C cut the last one short, and take in what was freed."""
@@ -97,6 +117,12 @@ class Heap:
         self._unfinished = True
         while self._freed:
             start = self._freed.popleft()
+            while self._strays:
+                segment = self._strays[0]
+                self._used[segment.start] = segment.size, segment
+                if segment not in self._segments:
+                    self._segments.append(segment)
+                self._strays.popleft()
             size, segment = self._used.pop(start)
             if start + size in self._holes:
                 size += self._take_hole(start + size)[0]
@@ -116,22 +142,24 @@ class Heap:
 
     def _grow(self, wanted: int) -> int:
         self._unmap_empty_segments()  # none of them was large enough
-        size = max(wanted, self._segment_bytes)
+        segment = self._map(max(wanted, self._segment_bytes))
+        self._segments.append(segment)
+        self._add_hole(segment.start, segment.size, segment)
+        return segment.start
+
+    def _map(self, size: int) -> _Segment:
         try:
             # The spare room aligns the start, and keeps one segment's holes from meeting the next one's.
             mapping = mmap.mmap(-1, size + 2 * _HUGE_PAGE, access=mmap.ACCESS_COPY)
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(
-                f"Can't allocate memory: the system refused {wanted:,} bytes ({error})."
+                f"Can't allocate memory: the system refused {size:,} bytes ({error})."
             ) from None
         if self._huge_pages and hasattr(mmap, "MADV_HUGEPAGE"):
             with suppress(OSError):  # Linux can be built without them
                 mapping.madvise(mmap.MADV_HUGEPAGE)
         address = _address_of(mapping)
-        segment = _Segment(mapping, address + -address % _HUGE_PAGE, size)
-        self._segments.append(segment)
-        self._add_hole(segment.start, size, segment)
-        return segment.start
+        return _Segment(mapping, address + -address % _HUGE_PAGE, size)
 
     def _unmap_empty_segments(self, only_idle: bool = False) -> None:
         for segment in list(self._segments):

@@ -21,7 +21,7 @@ def default_thread_count() -> int:
 def cpu_quotas(root: Path) -> Iterator[float]:
     """The limits, in processors, of this process's Linux control group and of those above it."""
     groups = {PurePosixPath("/")}
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
@@ -37,5 +37,5 @@ def cpu_quotas(root: Path) -> Iterator[float]:
             # Where there is no limit, the quota reads "max" or -1.
             with suppress(OSError, ValueError):
                 quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
+                if quota > 0 and period > 0:
                     yield quota / period

@@ -37,11 +37,12 @@ from gradwell.compiler.backend.machine_code import assembly, llvm_lock
 from gradwell.compiler.errors import describe
 from gradwell.compiler.fingerprint import fingerprint
 from gradwell.compiler.frontend import translate
-from gradwell.compiler.frontend.values import Array, Parameter, children, rebuild
+from gradwell.compiler.frontend.values import Array, Parameter, children, leaves, map_leaves, rebuild
 from gradwell.compiler.pipeline import Failure, compile_function, lower
+from gradwell.compiler.source import file_source
 from gradwell.compiler.target import Target
-from gradwell.compiler.types import SCALAR_TYPES, Type, float32, float64, int64
-from gradwell.runtime import loader, native, stub
+from gradwell.compiler.types import Type, float32, float64, int64
+from gradwell.runtime import loader, native, numpy_arrays, stub
 from gradwell.runtime.cache import cached
 from gradwell.runtime.targets import current_target
 
@@ -65,17 +66,26 @@ class Const:
 
 
 def array_argument(
-    element: Type, address: int, shape: tuple[int, ...], strides: tuple[int, ...], checked: bool
+    element: Type,
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    checked: bool,
+    unwritable: str = "",
 ) -> Array:
     """A strided array to pass to a kernel. A stride of 1 is compiled in, so that its loads are vectors."""
     return Array(
-        Bound(element.pointer, address), shape, tuple(Const(1) if s == 1 else s for s in strides), checked
+        Bound(element.pointer, address),
+        shape,
+        tuple(Const(1) if s == 1 else s for s in strides),
+        checked,
+        unwritable,
     )
 
 
 def buffer_of(array: np.ndarray) -> Bound:
     """A NumPy array's memory as a flat buffer. The caller keeps the array alive."""
-    return Bound(SCALAR_TYPES[array.dtype.name].pointer, array.ctypes.data)
+    return Bound(numpy_arrays.element_type(array).pointer, array.ctypes.data)
 
 
 class _Arguments:
@@ -162,6 +172,8 @@ class Kernel:
     def __init__(self, function: Callable[..., None], is_users: bool = False) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"A kernel must be a plain Python function, not {type(function).__name__}.")
+        if is_users:
+            file_source(function)  # now, since the file may be edited before the first call
         self.function = function
         self.is_users = is_users
         self._specialized: dict[tuple[Any, ...], _Loaded] = {}
@@ -171,7 +183,7 @@ class Kernel:
         """A function that takes the `Late` arguments, as addresses and numbers, and runs the kernel."""
         given, target = _Arguments(arguments), current_target()
         key = (target.name, *given.key)
-        loaded = self._specialized.get(key)
+        loaded = None if self.is_users else self._specialized.get(key)
         if loaded is None:
             loaded = self._load(given.signature(), target)
             if not self.is_users:
@@ -180,17 +192,31 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> None:
         """Run now. A NumPy array arrives as an `Array` with bounds checks."""
-        self.prepare(*map(_from_numpy, arguments))()
+        self.prepare(*self._from_numpy(arguments))()
 
     def translate(self, *arguments: Any, target: Target | None = None) -> ir.Function:
         """The kernel IR for these arguments, before any pass."""
-        signature = _Arguments(tuple(map(_from_numpy, arguments))).signature()
+        signature = _Arguments(self._from_numpy(arguments)).signature()
         return translate(self.function, signature, target or current_target(), self.is_users)
 
     def assembly(self, *arguments: Any, target: Target | None = None) -> str:
         target = target or current_target()
         function = lower(self.translate(*arguments, target=target), target)
         return assembly(write_module(function, "kernel", target).text, target)
+
+    def _from_numpy(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        arrays = [leaf for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)]
+
+        def convert(leaf: Any) -> Any:
+            if not isinstance(leaf, np.ndarray):
+                return leaf.item() if isinstance(leaf, np.generic) else leaf
+            others = list(arrays)
+            del others[[each is leaf for each in arrays].index(True)]
+            element, strides = numpy_arrays.element_type(leaf), numpy_arrays.element_strides(leaf)
+            unwritable = numpy_arrays.why_unwritable(leaf, others if self.is_users else [])
+            return array_argument(element, leaf.ctypes.data, leaf.shape, strides, True, unwritable)
+
+        return map_leaves(convert, arguments)
 
     def _load(self, signature: tuple[Any, ...], target: Target) -> _Loaded:
         digest = fingerprint(self.function, signature, target, self.is_users)
@@ -216,15 +242,6 @@ class Kernel:
         raise getattr(builtins, failure.exception)(
             describe(failure.position, message) if self.is_users else message
         )
-
-
-def _from_numpy(argument: Any) -> Any:
-    if not isinstance(argument, np.ndarray):
-        return argument
-    strides = tuple(stride // argument.itemsize for stride in argument.strides)
-    return array_argument(
-        SCALAR_TYPES[argument.dtype.name], argument.ctypes.data, argument.shape, strides, True
-    )
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

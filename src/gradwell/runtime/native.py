@@ -47,8 +47,8 @@ class _Runtime:
         self.launch = _MethodDefinition(b"launch", loader.address_of("gradwell_launch"), _METH_FASTCALL, None)
         self.set_threads = takes_integer(loader.address_of("gradwell_set_threads"))
         self._worker = takes_integer(loader.address_of("gradwell_worker"))
-        self._reset = ctypes.PYFUNCTYPE(None, takes_integer)(loader.address_of("gradwell_reset_pool"))
-        self._callback = takes_integer(self._start_workers)
+        self._reset = ctypes.PYFUNCTYPE(None, ctypes.py_object)(loader.address_of("gradwell_reset_pool"))
+        self._callback = self._start_workers
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # launches point into it until the very end
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
@@ -62,9 +62,11 @@ class _Runtime:
         # If the system refuses a thread, the others take its share.
         with suppress(RuntimeError):
             while self._running < threads:
-                name = f"gradwell-worker-{self._running}"
-                threading.Thread(target=self._worker, args=(self._running,), name=name, daemon=True).start()
-                self._running += 1
+                # Counted first, so that Ctrl-C can't leave two workers with one number.
+                number, self._running = self._running, self._running + 1
+                threading.Thread(
+                    target=self._worker, args=(number,), name=f"gradwell-worker-{number}", daemon=True
+                ).start()
 
 
 _runtime: _Runtime | None = None

@@ -31,7 +31,8 @@ def text(triple: str) -> str:
 @shares = internal global [{MAX_THREADS} x %Share] zeroinitializer, align 128
 @thread_count = internal global i64 1
 @workers_started = internal global i64 0
-@start_workers = internal global ptr null
+@start_workers = internal global ptr null  ; a Python function
+@count_format = private constant [2 x i8] c"L\\00"
 @nap_lock = internal global ptr null  ; always held, so a timed wait on it is a portable sleep
 @pool_busy = internal global i32 0, align 128
 @job_number = internal global i64 0, align 128
@@ -48,6 +49,7 @@ def text(triple: str) -> str:
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
+declare void @Py_DecRef(ptr)
 declare void {pause.replace(" 1)", ")")}
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
@@ -98,6 +100,23 @@ done:
   ret void
 }}
 
+; Counts all unclaimed chunks as done: there can be billions. The caller holds a chunk, so the job is live.
+define internal void @drop_chunks() {{
+entry:
+  %threads = load atomic i64, ptr @job_threads monotonic, align 8
+  br label %share
+share:
+  %index = phi i64 [0, %entry], [%next, %share]
+  %left.p = getelementptr %Share, ptr @shares, i64 %index, i32 0
+  %left = atomicrmw xchg ptr %left.p, i64 0 acq_rel
+  atomicrmw sub ptr @job_pending, i64 %left acq_rel
+  %next = add i64 %index, 1
+  %more = icmp ult i64 %next, %threads
+  br i1 %more, label %share, label %done
+done:
+  ret void
+}}
+
 define internal void @run_chunk(ptr %context, i64 %chunk) {{
 entry:
   %polled = call i32 @poll_if_released(ptr %context)
@@ -120,6 +139,7 @@ run:
 fail:
   %status = phi i32 [%polled, %entry], [%result, %run]
   call void @fail_job(ptr %context, i32 %status)
+  call void @drop_chunks()
   br label %done
 done:
   atomicrmw sub ptr @job_pending, i64 1 acq_rel
@@ -371,7 +391,16 @@ count_workers:
   br i1 %enough, label %post, label %hire
 hire:
   %start_workers = load ptr, ptr @start_workers
-  call void %start_workers(i64 %threads)
+  call void @acquire_gil(ptr %context)
+  %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %start_workers, ptr @count_format, i64 %threads)
+  call void @Py_DecRef(ptr %none)
+  call void @release_gil(ptr %context)
+  %interrupted = icmp eq ptr %none, null
+  br i1 %interrupted, label %give_up, label %hired
+give_up:
+  store atomic i32 0, ptr @pool_busy release, align 4
+  ret i32 {Status.CANCELLED}
+hired:
   store i64 %threads, ptr @workers_started
   br label %post
 post:

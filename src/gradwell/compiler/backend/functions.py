@@ -16,6 +16,7 @@ from gradwell.compiler.types import float64, int64
 _CONTEXT = "{" + ", ".join(CONTEXT_FIELDS.values()) + "}"
 _STACK_SCRATCH_BYTES = 2048  # a frame of more than a page would call a probing routine on Windows
 _ITERATIONS_BETWEEN_POLLS = 1 << 16
+_JOBS_BETWEEN_POLLS = 64  # a threaded loop counts as many iterations
 _MAX_SCRATCH_COUNT = 1 << 56  # more than any machine has, and its size in bytes can't overflow
 
 
@@ -192,11 +193,11 @@ class _Function(Writer):
         self.do(f"br label %{head}")
         self.begin(done)
 
-    def _poll_now_and_then(self) -> None:
+    def _poll_now_and_then(self, iterations: int = 1) -> None:
         poll, done = self.fresh("poll"), self.fresh("polled")
-        left = self.let(f"sub i64 {self.let(f'load i64, ptr {self._countdown}')}, 1")
+        left = self.let(f"sub i64 {self.let(f'load i64, ptr {self._countdown}')}, {iterations}")
         self.do(f"store i64 {left}, ptr {self._countdown}")
-        self.do(f"br i1 {self.let(f'icmp ne i64 {left}, 0')}, label %{done}, label %{poll}, !prof !0")
+        self.do(f"br i1 {self.let(f'icmp sgt i64 {left}, 0')}, label %{done}, label %{poll}, !prof !0")
         self.begin(poll)
         self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
         self.pass_on_failure(self.host_call("i32", "poll"))
@@ -234,3 +235,5 @@ class _Function(Writer):
         task.finish(f"internal i32 {name}(ptr %context, ptr %captured, i64 %begin, i64 %end)")
         arguments = f"ptr {name}", f"ptr {record}", self.typed(loop.stop), self.typed(loop.cost)
         self.pass_on_failure(self.host_call("i32", "parallel_for", *arguments))
+        if self.module.interruptible:
+            self._poll_now_and_then(_ITERATIONS_BETWEEN_POLLS // _JOBS_BETWEEN_POLLS)

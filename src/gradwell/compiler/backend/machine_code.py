@@ -1,6 +1,5 @@
 """Turns LLVM text into an object file or assembly."""
 
-import threading
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -8,7 +7,8 @@ import llvmlite.binding as llvm
 from gradwell.compiler.target import Target
 
 # Held around every use of LLVM, and across `fork`: a child that inherits a busy LLVM hangs.
-llvm_lock = threading.RLock()
+# It is llvmlite's own re-entrant lock, which its finalisers take too, on whatever thread they run.
+llvm_lock = llvm.ffi.lib._lock._lock
 
 
 @cache

@@ -20,7 +20,7 @@ from gradwell.compiler.types import float32, float64
 
 
 def translate(
-    function: FunctionType, signature: Sequence[Any], target: Target, interruptible: bool
+    function: FunctionType, signature: Sequence[Any], target: Target, is_users: bool
 ) -> ir.Function:
     """The IR of `function` called on `signature`: trees of constants and `Parameter`s."""
     declared = [leaf for leaf in leaves(tuple(signature)) if isinstance(leaf, Parameter)]
@@ -36,7 +36,7 @@ def translate(
     code = function.__code__
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
     builder = Builder(position)
-    evaluator = Statements(builder, target, float64 if is_double else float32, Frame("", "", {}))
+    evaluator = Statements(builder, target, float64 if is_double else float32, Frame("", "", {}), is_users)
     with builder.inside(OpenBlock(tuple(values.values()))) as block:
         try:
             if evaluator.call(function, *map_leaves(argument, tuple(signature))) is not None:
@@ -45,4 +45,4 @@ def translate(
                 )
         except Unsupported as error:
             raise KernelError(describe(position, error.problem, error.repair)) from None
-    return ir.Function(code.co_name, block.close(), interruptible)
+    return ir.Function(code.co_name, block.close(), interruptible=is_users)

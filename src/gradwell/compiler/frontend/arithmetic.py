@@ -5,12 +5,13 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, known
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend.values import Slot, is_number, kind_of
+from gradwell.compiler.frontend.values import Array, Loop, Slot, is_number, kind_of, require_data
 from gradwell.compiler.ir import Value
 from gradwell.compiler.types import Type, boolean, int64, promote
 
 _BITWISE = {"and", "or", "xor", "shl", "shr", "not"}
 _KEEP_BOOL = {"and", "or", "xor", "not", "min", "max", "minimum", "maximum", *ir.COMPARISONS}
+_WRAPPING = {"add", "sub", "mul", "fma", "and", "or", "xor"}  # the low bits of the operands are enough
 _NEED_FLOAT = {"div", "sqrt", "copysign", "floor", "ceil", "trunc", "round"}
 
 
@@ -20,12 +21,16 @@ class Arithmetic:
     def __init__(self, builder: Builder, default_float: Type) -> None:
         self.builder = builder
         self.default_float = default_float
+        # In a user's own code, what is an error in Python is checked for. Library kernels don't pay for that.
+        self.is_strict = False
         self.counters: set[Value] = set()  # indices known not to be negative, which need no wrapping
 
     def common_type(self, *operands: Any) -> Type:
         for operand in operands:
             if not is_number(operand):
-                raise Unsupported(f"expected a number, but got {kind_of(operand)}.")
+                raise Unsupported(
+                    f"expected a number, but got {kind_of(operand)}.", "Compute with single numbers."
+                )
         typed = [operand.type for operand in operands if isinstance(operand, Value | Slot)]
         if any(each.pointee for each in typed):
             if len(set(typed)) > 1:
@@ -56,6 +61,15 @@ class Arithmetic:
     def value(self, operand: Any) -> Value:
         return self.convert(operand, self.common_type(operand))
 
+    def check_fits_integer(self, operand: Any) -> None:
+        if self.is_strict and self.common_type(operand).is_float:
+            fits = self.operate(
+                "and", self.operate("le", -(2.0**63), operand), self.operate("lt", operand, 2.0**63)
+            )
+            self.check_lanes(
+                fits, "ValueError", "NaN, infinity or a float beyond 64 bits can't become an integer"
+            )
+
     def as_float(self, *operands: Any) -> list[Value]:
         type = self.common_type(*operands, 0.0)
         return [self.convert(operand, type) for operand in operands]
@@ -66,10 +80,16 @@ class Arithmetic:
             raise Unsupported(
                 f"{what} must be an integer, and this is {type}.", "Convert it with `int(...)`."
             )
+        if isinstance(operand, int) and not int64.lowest <= operand <= int64.highest:
+            raise Unsupported(f"{what} must fit in 64 bits, and this is {operand}.", "Use a smaller integer.")
         return self.convert(operand, int64.with_lanes(type.lanes))
 
     def truth(self, operand: Any) -> Value | bool:
+        if isinstance(operand, Array | Loop):
+            what = "a whole tensor" if isinstance(operand, Array) else "a range"
+            raise Unsupported(f"{what} is neither true nor false.", "Test an element, a size, or `is None`.")
         if not isinstance(operand, Value):
+            require_data(operand)
             return bool(operand)
         truth = self.builder.cast(operand, boolean.with_lanes(operand.type.lanes))
         return truth if known(truth) is None else known(truth)
@@ -78,15 +98,23 @@ class Arithmetic:
         """One operation of the IR, on operands brought to their common type."""
         type = self.common_type(*operands, *([0.0] if operation in _NEED_FLOAT else []))
         if type.is_float and operation in _BITWISE:
-            raise Unsupported(f"a bitwise operator needs integers, and this is {type}.")
+            raise Unsupported(
+                f"a bitwise operator needs integers, and this is {type}.", "Convert it with `int(...)`."
+            )
         if type.is_bool and operation not in _KEEP_BOOL:
             type = int64.with_lanes(type.lanes)
+        if type.is_integer and operation not in _WRAPPING:
+            for operand in operands:
+                if isinstance(operand, int) and not type.lowest <= operand <= type.highest:
+                    raise Unsupported(
+                        f"{operand} doesn't fit in {type.scalar}.", "Use a float, or a smaller integer."
+                    )
         values = [self.convert(operand, type) for operand in operands]
         if operation in ("floordiv", "mod") and not known(values[1]):
-            is_zero = self.builder.any(self.operate("eq", values[1], 0))
-            self.check(
-                self.operate("not", is_zero), "ZeroDivisionError", "integer division or modulo by zero"
-            )
+            is_divisor = self.operate("ne", values[1], 0)
+            self.check_lanes(is_divisor, "ZeroDivisionError", "integer division or modulo by zero")
+        if operation in ("shl", "shr") and self.is_strict and type.kind == "int":
+            self.check_lanes(self.operate("le", 0, values[1]), "ValueError", "negative shift count")
         if operation == "fma" and not type.is_float:
             return self.operate("add", self.operate("mul", *values[:2]), values[2])
         result = self.builder.compute(operation, *values)
@@ -106,6 +134,12 @@ class Arithmetic:
         return self.builder.compute(
             "select", condition, self.convert(if_true, type), self.convert(if_false, type)
         )
+
+    def check_lanes(self, condition: Value, exception: str, message: str) -> None:
+        """A check that may be of an explicit vector, and must then hold in every lane."""
+        if condition.type.is_vector:
+            condition = self.operate("not", self.builder.any(self.operate("not", condition)))
+        self.check(condition, exception, message)
 
     def check(self, condition: Any, exception: str, message: str, *values: Any) -> None:
         condition = self.value(condition)

@@ -86,6 +86,9 @@ class ControlFlow(Expressions):
         for name in {**left, **right}:
             holders = [side for side in (left, right) if _matters(side, name)]
             values = [side.get(name, MAYBE_UNSET) for side in holders]
+            for side in (left, right):
+                if _is_skipped_unset(side, name) and name not in (RESULT, RAISED):
+                    self.frame.skipped[name] = side.get(name, MAYBE_UNSET)
             if len(values) == 2:
                 templates[name] = self._join(name, *values)
             elif values and name in holders[0]:
@@ -130,7 +133,9 @@ class ControlFlow(Expressions):
                 run()
             after = self.frame.variables
             wider = {name: self._join(name, template, after[name]) for name, template in templates.items()}
-            if RESULT in after and RESULT not in wider:
+            if RESULT not in wider and not same(
+                after.get(RESULT, MAYBE_UNSET), before.get(RESULT, MAYBE_UNSET)
+            ):
                 wider[RESULT] = map_leaves(_slot_if_computed, after[RESULT])
             if all(name in templates and same(templates[name], wider[name]) for name in wider):
                 break
@@ -161,9 +166,14 @@ def _matters(variables: Variables, name: str) -> bool:
         return True
     if name == RESULT:
         return name in variables
-    if variables.get(RETURNED) is True:
-        return False
-    return variables.get(SKIPPING) is not True or not isinstance(variables.get(name, MAYBE_UNSET), Unset)
+    return variables.get(RETURNED) is not True and not _is_skipped_unset(variables, name)
+
+
+def _is_skipped_unset(variables: Variables, name: str) -> bool:
+    """Whether this path skips the rest of a loop's body, and nothing there can miss the variable."""
+    goes_on_later = variables.get(RETURNED) is not True and RAISED not in variables
+    is_unset = isinstance(variables.get(name, MAYBE_UNSET), Unset)
+    return variables.get(SKIPPING) is True and goes_on_later and is_unset
 
 
 def _slot_if_computed(leaf: Any) -> Any:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,17 @@ from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import KernelError, Unsupported, describe
 from gradwell.compiler.frontend import memory
 from gradwell.compiler.frontend.arithmetic import Arithmetic
-from gradwell.compiler.frontend.values import Array, Buffer, Closure, Frame, Loop, Unset, is_number, kind_of
+from gradwell.compiler.frontend.values import (
+    Array,
+    Buffer,
+    Closure,
+    Frame,
+    Loop,
+    Unset,
+    is_number,
+    kind_of,
+    require_data,
+)
 from gradwell.compiler.ir import Value
 from gradwell.compiler.source import Definition
 from gradwell.compiler.target import Target
@@ -44,11 +54,19 @@ _BINARY: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
     ast.NotEq: (operator.ne, "ne"),
 }
 _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+_MAX_ITEMS = 16_384  # in a sequence that is unrolled
 _MAX_MULTIPLIED_POWER = 4  # beyond this, repeated products lose more accuracy than `pow`
 
 
+def _is_gradwells(module: str | None) -> bool:
+    return f"{module}.".startswith("gradwell.")
+
+
 class Expressions(ABC):
-    def __init__(self, builder: Builder, target: Target, default_float: Type, frame: Frame) -> None:
+    def __init__(
+        self, builder: Builder, target: Target, default_float: Type, frame: Frame, is_users: bool = False
+    ) -> None:
+        self.is_users = is_users
         self.builder = builder
         self.target = target
         self.numbers = Arithmetic(builder, default_float)
@@ -78,15 +96,21 @@ class Expressions(ABC):
 
     @contextmanager
     def in_frame(self, frame: Frame) -> Iterator[None]:
-        outer, self.frame = self.frame, frame
+        outer = self.frame, self.numbers.is_strict
+        self.frame = frame
+        self.numbers.is_strict = self.is_users and not _is_gradwells(frame.globals.get("__name__"))
         try:
             yield
         finally:
-            self.frame = outer
+            self.frame, self.numbers.is_strict = outer
 
     def evaluate(self, node: ast.expr) -> Any:
         with self.at(node):
             value = self._evaluate(node)
+            if hasattr(type(value), "__array__") and not isinstance(value, np.generic):
+                raise Unsupported(
+                    f"`{ast.unparse(node)}` is an array from outside the kernel.", "Pass it as an argument."
+                )
         return value.item() if isinstance(value, np.generic) else value
 
     def _evaluate(self, node: ast.expr) -> Any:
@@ -149,8 +173,10 @@ class Expressions(ABC):
         value = (frame.variables if frame else self.frame.globals).get(name, missing)
         if isinstance(value, Unset):
             raise Unsupported(f"`{name}` {value.problem}", value.repair)
-        if hasattr(value, "__array__") and not isinstance(value, np.generic | type):
-            raise Unsupported(f"`{name}` is an array from outside the kernel.", "Pass it as an argument.")
+        if frame and frame is not self.frame and name in frame.reducing:
+            raise Unsupported(
+                f"`{name}` is read while a parallel loop folds into it.", "Read it after the loop."
+            )
         return value
 
     def assign(self, target: ast.expr, value: Any) -> None:
@@ -161,13 +187,19 @@ class Expressions(ABC):
                 case ast.Tuple(elts=targets) | ast.List(elts=targets):
                     items = self.items(value)
                     if len(items) != len(targets):
-                        raise Unsupported(f"can't unpack {len(items)} values into {len(targets)} names.")
+                        raise Unsupported(
+                            f"can't unpack {len(items)} values into {len(targets)} names.",
+                            "Give each value one name.",
+                        )
                     for each, item in zip(targets, items):
                         self.assign(each, item)
                 case ast.Subscript(value=owner, slice=index):
                     memory.store(self.numbers, self.writable(owner), self.evaluate(index), value)
                 case _:
-                    raise Unsupported("a kernel can assign only to variables and to elements of tensors.")
+                    raise Unsupported(
+                        "a kernel can assign only to variables and to elements of tensors.",
+                        "Use one plain variable for each value.",
+                    )
 
     def writable(self, node: ast.expr) -> Buffer | Array:
         owner = self.evaluate(node)
@@ -185,7 +217,16 @@ class Expressions(ABC):
                 "this needs a sequence whose length is known at compile time.",
                 "Write a `for` statement over `range(...)` instead.",
             )
-        return list(sequence)
+        if not isinstance(sequence, tuple | list):
+            require_data(sequence)
+        if not isinstance(sequence, Collection):
+            raise Unsupported(f"a kernel can't loop over {kind_of(sequence)}.", "Use a tuple or a `range`.")
+        if len(sequence) > _MAX_ITEMS:
+            raise Unsupported(
+                f"this would be compiled {len(sequence):,} times over, and the limit is {_MAX_ITEMS:,}.",
+                "Write a `for` statement over `range(...)` instead.",
+            )
+        return [item.item() if isinstance(item, np.generic) else item for item in sequence]
 
     def close_over(self, definition: Definition) -> Closure:
         signature = definition.args
@@ -204,16 +245,21 @@ class Expressions(ABC):
         results = []
         for value in self.items(self.evaluate(clauses[0].iter)):
             self.assign(clauses[0].target, value)
-            conditions = [self.evaluate(test) for test in clauses[0].ifs]
-            if any(isinstance(condition, Value) for condition in conditions):
-                raise Unsupported("the length of this list would depend on data.", "Use a `for` statement.")
-            if all(conditions):
+            if all(map(self._keeps, clauses[0].ifs)):
                 results += self._comprehend(item, clauses[1:])
         return results
 
+    def _keeps(self, test: ast.expr) -> bool:
+        truth = self.numbers.truth(self.evaluate(test))
+        if isinstance(truth, Value):
+            raise Unsupported("the length of this list would depend on data.", "Use a `for` statement.")
+        return truth
+
     def binary(self, op: type, left: Any, right: Any) -> Any:
         if op not in _BINARY:
-            raise Unsupported("this operator isn't supported inside a kernel.")
+            raise Unsupported(
+                "this operator isn't supported inside a kernel.", "Write it as a loop over elements."
+            )
         fold, operation = _BINARY[op]
         if isinstance(left, Buffer) and operation in ("add", "sub"):
             return Buffer(left.root, self.numbers.operate(operation, left.offset, self.numbers.index(right)))
@@ -231,7 +277,15 @@ class Expressions(ABC):
         return self.numbers.operate(operation, left, right)
 
     def _fold(self, fold: Callable[[Any, Any], Any], operation: str, left: Any, right: Any) -> Any:
-        if operation in ir.COMPARISONS and isinstance(left, tuple | list) and type(left) is type(right):
+        require_data(left, right)
+        if isinstance(left, Type) != isinstance(right, Type) and None not in (left, right):
+            raise Unsupported(
+                "inside a kernel, a dtype can be compared only with another element type.",
+                "Compare it outside the kernel, and pass the answer in.",
+            )
+        if operation in ir.COMPARISONS and any(
+            isinstance(left, k) and isinstance(right, k) for k in (tuple, list)
+        ):
             if operation not in ("eq", "ne"):
                 raise Unsupported("sequences can't be ordered inside a kernel.", "Compare their items.")
             pairs = (self.binary(ast.Eq, a, b) for a, b in zip(left, right))
@@ -254,9 +308,8 @@ class Expressions(ABC):
         if common.is_float or (type(exponent) is int and exponent < 0):
             return self.call(maths.pow, *self.numbers.as_float(base, exponent))
         base, exponent = (self.numbers.convert(each, common) for each in (base, exponent))
-        negative = self.builder.any(self.numbers.operate("lt", exponent, 0))
-        self.numbers.check(
-            self.numbers.operate("not", negative), "ValueError", "an integer to a negative power"
+        self.numbers.check_lanes(
+            self.numbers.operate("le", 0, exponent), "ValueError", "an integer to a negative power"
         )
         return self.call(maths.integer_pow, base, exponent)
 
@@ -264,6 +317,7 @@ class Expressions(ABC):
         if isinstance(op, ast.Not):
             truth = self.numbers.truth(operand)
             return not truth if isinstance(truth, bool) else self.numbers.operate("not", truth)
+        self.numbers.common_type(operand)
         if isinstance(op, ast.UAdd):
             return operand
         if isinstance(operand, Value):
@@ -305,7 +359,15 @@ class Expressions(ABC):
                 f"Give the {type(owner).__name__} a fixed length, or pass a tensor to write into.",
             )
         if isinstance(owner, Value) or (isinstance(owner, Array) and name not in ("shape", "ndim", "dtype")):
-            raise Unsupported(f"`.{name}` isn't available on {kind_of(owner)} inside a kernel.")
+            raise Unsupported(
+                f"`.{name}` isn't available on {kind_of(owner)} inside a kernel.",
+                "A tensor has `.shape`, `.ndim`, `.dtype` and its elements; write the rest as a loop.",
+            )
+        if isinstance(owner, ModuleType) and name not in vars(owner) and not _is_gradwells(owner.__name__):
+            getattr(owner, name)
+            raise Unsupported(
+                f"`{owner.__name__}` computes `{name}` on demand.", "Assign it to a global first."
+            )
         member = getattr(type(owner), name, None)
         if (
             isinstance(member, property)
@@ -319,16 +381,22 @@ class Expressions(ABC):
         if isinstance(owner, Buffer | Array):
             return memory.load(self.numbers, owner, index)
         if isinstance(owner, Value) and owner.type.is_vector:
-            return self.builder.extract(owner, self.numbers.index(index))
+            lane = index if isinstance(index, Value) else range(owner.type.lanes)[index]
+            return self.builder.extract(owner, self.numbers.index(lane))
         if not isinstance(owner, Sequence | Mapping):
-            raise Unsupported(f"{kind_of(owner)} can't be indexed inside a kernel.")
+            raise Unsupported(
+                f"{kind_of(owner)} can't be indexed inside a kernel.", "Index a tensor or a tuple."
+            )
+        require_data(index, () if isinstance(owner, tuple | list) else owner)
         if not isinstance(index, Value):
             return owner[index]
         if not isinstance(owner, Sequence):
             raise Unsupported(
                 "a dict can't be indexed by a value that is computed at run time.", "Use a tuple."
             )
-        return self._choose(owner, memory.wrap_index(self.numbers, index, len(owner), True, "a sequence"), 0)
+        return self._choose(
+            self.items(owner), memory.wrap_index(self.numbers, index, len(owner), True, "a sequence"), 0
+        )
 
     def _choose(self, items: Sequence[Any], position: Value, first: int) -> Any:
         """The item at a run-time position, by bisection. `first` is the position of `items[0]`."""

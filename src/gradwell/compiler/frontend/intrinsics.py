@@ -11,10 +11,11 @@ from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 from gradwell.compiler import ir, language, maths
+from gradwell.compiler.builder import known
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import memory
 from gradwell.compiler.frontend.expressions import Expressions
-from gradwell.compiler.frontend.values import Array, Buffer, Loop
+from gradwell.compiler.frontend.values import Array, Buffer, Loop, leaves, require_data
 from gradwell.compiler.ir import Value
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64, scalar_type
@@ -46,7 +47,8 @@ def _implements(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
 
 
 def _are_known(*values: Any) -> bool:
-    return not any(isinstance(value, Value) for value in values)
+    require_data(values)
+    return not any(isinstance(value, Value) for value in leaves(values))
 
 
 def _at_compile_time(function: Callable[..., Any], _: Expressions, *arguments: Any) -> Any:
@@ -59,6 +61,11 @@ def _cast(type: Type, evaluator: Expressions, value: Any) -> Value:
     return evaluator.numbers.convert(value, type.with_lanes(evaluator.numbers.common_type(value).lanes))
 
 
+def _integer(evaluator: Expressions, value: Any) -> Value:
+    evaluator.numbers.check_fits_integer(value)
+    return _cast(int64, evaluator, value)
+
+
 # Loops
 
 
@@ -69,12 +76,19 @@ def _axis(bounds: tuple[Any, ...]) -> tuple[Any, Any, Any]:
 
 @_implements(range)
 def _range(evaluator: Expressions, *bounds: Any) -> range | Loop:
-    if _are_known(*bounds):
+    if _are_known(*bounds) or len(bounds) > 3:
         return range(*bounds)
     start, stop, step = (evaluator.numbers.index(bound, "a loop bound") for bound in _axis(bounds))
     evaluator.numbers.check(
         evaluator.numbers.operate("ne", step, 0), "ValueError", "range() has a step of zero"
     )
+    if evaluator.numbers.is_strict and known(step) not in (1, -1):
+        # The index passes `stop` by less than a step, and must not wrap around as it does.
+        operate = evaluator.numbers.operate
+        rising = operate("lt", 0, step)
+        beyond = operate("add", stop, operate("sub", step, evaluator.numbers.select(rising, 1, -1)))
+        fits = evaluator.numbers.select(rising, operate("le", stop, beyond), operate("le", beyond, stop))
+        evaluator.numbers.check(fits, "OverflowError", "range() would step beyond 64 bits")
     return Loop(((start, stop, step),))
 
 
@@ -90,10 +104,14 @@ def _tasks(_: Expressions, size: Any, *sizes: Any, cost: Any) -> Loop:
 
 @_implements(language.lanes)
 def _lanes(_: Expressions, first: Any, second: Any = None, /, vectors: int = 1) -> Loop:
+    if type(vectors) is not int or vectors < 1 or vectors & (vectors - 1):
+        raise Unsupported("`vectors` must be a constant power of two.", "Use 1, 2, 4 or 8.")
     return Loop((_axis((first,) if second is None else (first, second)),), "lanes", vectors=vectors)
 
 
-_INTRINSICS[language.unroll] = lambda evaluator, *bounds: list(_at_compile_time(range, evaluator, *bounds))
+_INTRINSICS[language.unroll] = lambda evaluator, *bounds: evaluator.items(
+    _at_compile_time(range, evaluator, *bounds)
+)
 
 
 # Sequences
@@ -106,7 +124,12 @@ def _over_items(function: Callable[..., Any], evaluator: Expressions, *sequences
 
 _INTRINSICS.update({each: partial(_over_items, each) for each in (tuple, list, zip, reversed)})
 _INTRINSICS[enumerate] = lambda evaluator, items, start=0: list(enumerate(evaluator.items(items), start))
-_INTRINSICS[len] = lambda _, sized: sized.shape[0] if isinstance(sized, Array) else len(sized)
+
+
+@_implements(len)
+def _len(_: Expressions, sized: Any) -> Any:
+    require_data(() if isinstance(sized, tuple | list) else sized)
+    return sized.shape[0] if isinstance(sized, Array) else len(sized)
 
 
 def _fold(op: type, start: Any, evaluator: Expressions, items: Any) -> Any:
@@ -114,7 +137,7 @@ def _fold(op: type, start: Any, evaluator: Expressions, items: Any) -> Any:
 
 
 def _fold_truths(op: type, start: bool, evaluator: Expressions, items: Any) -> Any:
-    return _fold(op, start, evaluator, map(evaluator.numbers.truth, evaluator.items(items)))
+    return _fold(op, start, evaluator, [evaluator.numbers.truth(item) for item in evaluator.items(items)])
 
 
 _INTRINSICS[sum] = lambda evaluator, items, start=0: _fold(ast.Add, start, evaluator, items)
@@ -147,7 +170,7 @@ _INTRINSICS[language.type_of] = lambda evaluator, value: evaluator.numbers.commo
 _INTRINSICS[scalar_type] = partial(_at_compile_time, scalar_type)
 _INTRINSICS[abs] = lambda evaluator, x: abs(x) if _are_known(x) else _operation("abs", evaluator, x)
 _INTRINSICS[bool] = lambda evaluator, x: evaluator.numbers.truth(x)
-_INTRINSICS[int] = lambda evaluator, x: int(x) if _are_known(x) else _cast(int64, evaluator, x)
+_INTRINSICS[int] = lambda evaluator, x: int(x) if _are_known(x) else _integer(evaluator, x)
 _INTRINSICS[float] = lambda evaluator, x: float(x) if _are_known(x) else evaluator.numbers.as_float(x)[0]
 _INTRINSICS[pow] = lambda evaluator, base, exponent: evaluator.binary(ast.Pow, base, exponent)
 _INTRINSICS[divmod] = lambda evaluator, a, b: tuple(
@@ -180,7 +203,7 @@ def _to_integer(
 ) -> Any:
     if _are_known(x):
         return plain(x)
-    return _cast(int64, evaluator, evaluator.call(compiled, x) if x.type.is_float else x)
+    return _integer(evaluator, evaluator.call(compiled, x) if x.type.is_float else x)
 
 
 _INTRINSICS.update({plain: partial(_maths, plain, compiled) for plain, compiled in maths.MATH_MODULE.items()})

@@ -53,6 +53,10 @@ def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Value:
 
 def _element(numbers: Arithmetic, memory: Buffer | Array, offset: Value, value: Any) -> Value:
     """The value as the memory holds it, with a lane for each offset."""
+    if isinstance(memory, Array) and memory.unwritable:
+        raise Unsupported(f"this array {memory.unwritable}, so it can't be written.", "Pass a copy of it.")
+    if memory.dtype.is_integer:
+        numbers.check_fits_integer(value)
     return numbers.convert(value, memory.dtype.with_lanes(numbers.common_type(offset, value).lanes))
 
 

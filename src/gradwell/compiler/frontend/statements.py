@@ -12,13 +12,12 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-from gradwell.compiler import ir
+from gradwell.compiler import ir, language
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import memory, syntax
 from gradwell.compiler.frontend.control_flow import (
     BROKE,
     FLAGS,
-    MAYBE_UNSET,
     RAISED,
     RESULT,
     RETURNED,
@@ -26,9 +25,9 @@ from gradwell.compiler.frontend.control_flow import (
     ControlFlow,
 )
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
-from gradwell.compiler.frontend.values import Closure, Frame, Loop, Slot, Unset, kind_of
+from gradwell.compiler.frontend.values import Closure, Frame, Loop, Slot, Unset, kind_of, leaves
 from gradwell.compiler.ir import Value
-from gradwell.compiler.source import definition_of
+from gradwell.compiler.source import closure_values, definition_of
 from gradwell.compiler.types import int64
 from gradwell.compiler.verifier import MAX_CHECK_VALUES
 
@@ -143,7 +142,11 @@ class Statements(ControlFlow):
             case ast.FunctionDef(name=name, decorator_list=[]):
                 self.frame.variables[name] = self.close_over(statement)
             case ast.Assert(test=test, msg=message):
-                self._check(self.numbers.truth(self.evaluate(test)), AssertionError, message)
+                holds = self.numbers.truth(self.evaluate(test))
+                if isinstance(message, ast.JoinedStr):  # Python evaluates it only on failure
+                    self.branch(holds, lambda: None, lambda: self._check(False, AssertionError, message))
+                else:
+                    self._check(holds, AssertionError, message)
             case ast.Raise(exc=ast.Call(func=exception, args=[message])):
                 self._check(False, self.evaluate(exception), message)
                 self.frame.variables[RAISED] = True
@@ -177,20 +180,30 @@ class Statements(ControlFlow):
 
     def _check(self, condition: Any, exception: type, message: ast.expr | None) -> None:
         if exception not in _EXCEPTIONS:
-            raise Unsupported(f"a kernel can raise only {', '.join(each.__name__ for each in _EXCEPTIONS)}.")
+            raise Unsupported(
+                f"a kernel can raise only {', '.join(each.__name__ for each in _EXCEPTIONS)}.",
+                "Raise one of those.",
+            )
         text, values = "" if message else "assertion failed", []
         for part in message.values if isinstance(message, ast.JoinedStr) else filter(None, [message]):
+            if isinstance(part, ast.FormattedValue) and (part.format_spec or part.conversion != -1):
+                raise Unsupported("a kernel's message can't format its values.", "Write plain `{name}`.")
             value = self.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
             if isinstance(value, Value):
                 values.append(value)
+            elif any(isinstance(leaf, Value) for leaf in leaves(value)):
+                raise Unsupported(f"a message can't show a {kind_of(value)}.", "Show its items one by one.")
             text += "{}" if isinstance(value, Value) else str(value).replace("{", "{{").replace("}", "}}")
         if len(values) > MAX_CHECK_VALUES:
             raise Unsupported(f"a message can show at most {MAX_CHECK_VALUES} run-time values.")
         self.numbers.check(condition, exception.__name__, text, *values)
 
     def _run_iteration(self, body: Sequence[ast.stmt]) -> None:
+        outer, self.frame.skipped = self.frame.skipped, {}
         self.run(body)
         self.frame.variables.pop(RAISED, None)
+        self.frame.variables.update(self.frame.skipped)
+        self.frame.skipped = outer
 
     def _leave_loop(self) -> None:
         self.frame.variables.update(dict.fromkeys(FLAGS, self.frame.variables[RETURNED]))
@@ -221,13 +234,12 @@ class Statements(ControlFlow):
         self._run_iteration(statement.body)
 
     def _unrolled_for(self, statement: ast.For, items: Sequence[Any]) -> None:
+        outer, self.frame.skipped = self.frame.skipped, {}
         for item in items:
-            known = set(self.frame.variables)
             self._unless(BROKE, partial(self._run_with, statement, item))
-            variables = self.frame.variables
-            if isinstance(variables[SKIPPING], Value):
-                variables.update(dict.fromkeys(variables.keys() - known - {RESULT}, MAYBE_UNSET))
-            variables[SKIPPING] = variables[BROKE]
+            self.frame.variables[SKIPPING] = self.frame.variables[BROKE]
+        self.frame.variables.update(self.frame.skipped)
+        self.frame.skipped = outer
         self._leave_loop()
 
     def _for_with_exits(self, statement: ast.For, start: Value, stop: Value, step: Value) -> None:
@@ -286,6 +298,11 @@ class Statements(ControlFlow):
         else:
             self._parallel_level(statement, loop, axes, lambda indices: self._run_indices(statement, indices))
 
+    def _is_built_in(self, name: str) -> bool:
+        """Whether `max` and its kin mean what they usually do. Only users' code is doubted."""
+        usual = getattr(language, name, None) or getattr(builtins, name)
+        return not self.numbers.is_strict or self.look_up(name) is usual
+
     def _lane_level(self, statement: ast.For, axis: Sequence[Value], outer: Sequence[Value]) -> None:
         loop = Loop((), "lanes")
         self._parallel_level(
@@ -305,7 +322,11 @@ class Statements(ControlFlow):
         """One loop node over all of `axes`, flattened."""
         operate, variables = self.numbers.operate, self.frame.variables
         names = syntax.assigned_names([statement])
-        folds = {name: syntax.reduction_of(name, [statement]) for name in names if name in variables}
+        folds = {
+            name: syntax.reduction_of(name, [statement], self._is_built_in)
+            for name in names
+            if name in variables
+        }
         reductions = {name: fold for name, fold in folds.items() if fold}
         variables.update({name: _PRIVATE for name in names if name not in reductions})
         start, stop, step = axes[0]
@@ -322,8 +343,10 @@ class Statements(ControlFlow):
             self._own_indices = (*outer_indices, *indices)
             run(indices)
 
+        reducing = self.frame.reducing
+        self.frame.reducing = reducing.union(reductions)
         body = self.carry(list(reductions), [index], run_flat)
-        self._own_indices = outer_indices
+        self._own_indices, self.frame.reducing = outer_indices, reducing
         if loop.schedule == "threads" and body.names:
             raise Unsupported(
                 f"`{body.names[0]}` can't be reduced over tasks.", "Give each task a slot of scratch."
@@ -342,7 +365,8 @@ def _has_left(frame: Frame) -> bool:
 
 def _closure_of(function: FunctionType) -> Closure:
     code = function.__code__
-    cells = {name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or ())}
+    unset = dict.fromkeys(code.co_freevars, Unset("has no value yet.", "Assign it before the call."))
+    cells = {**unset, **closure_values(function)}
     frame = Frame(code.co_filename, code.co_name, ChainMap(cells, function.__globals__, vars(builtins)))
     positional = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))

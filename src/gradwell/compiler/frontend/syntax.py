@@ -1,7 +1,7 @@
 """Questions about a syntax tree that can be answered without evaluating it."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 _NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
 _AUGMENTED_REDUCTIONS = {ast.Add: "add", ast.Sub: "add", ast.Mult: "mul"}
@@ -39,7 +39,7 @@ def is_left_only_by_return(loop: ast.While) -> bool:
     return isinstance(loop.test, ast.Constant) and bool(loop.test.value) and not breaks(loop.body)
 
 
-def reduction_of(name: str, body: Sequence[ast.stmt]) -> str | None:
+def reduction_of(name: str, body: Sequence[ast.stmt], is_built_in: Callable[[str], bool]) -> str | None:
     """The operation by which the body folds values into a variable, if that is all it does with it."""
     operations, mentions = set(), 0
     for node in _walk(body, ()):
@@ -50,17 +50,17 @@ def reduction_of(name: str, body: Sequence[ast.stmt]) -> str | None:
                 operations.add(_AUGMENTED_REDUCTIONS.get(type(operator)))
                 mentions -= 1
             case ast.Assign(targets=[ast.Name(id=found)], value=value) if found == name:
-                operations.add(_folding_operation(name, value))
+                operations.add(_folding_operation(name, value, is_built_in))
                 mentions -= 2
     return operations.pop() if len(operations) == 1 and mentions == 0 else None
 
 
-def _folding_operation(name: str, value: ast.expr) -> str | None:
+def _folding_operation(name: str, value: ast.expr, is_built_in: Callable[[str], bool]) -> str | None:
     match value:
         case ast.BinOp(left=ast.Name(id=found), op=operator) if found == name:
             return _AUGMENTED_REDUCTIONS.get(type(operator))
         case ast.Call(func=ast.Name(id="fma"), args=[_, _, ast.Name(id=found)]) if found == name:
-            return "add"
+            return "add" if is_built_in("fma") else None
         case ast.Call(func=ast.Name(id=function), args=[ast.Name(id=found), _]) if found == name:
-            return function if function in _CALLED_REDUCTIONS else None
+            return function if function in _CALLED_REDUCTIONS and is_built_in(function) else None
     return None

@@ -12,7 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.fingerprint import covers_operators
 from gradwell.compiler.ir import Schedule, Value
 from gradwell.compiler.source import Definition
 from gradwell.compiler.types import Type
@@ -38,6 +41,7 @@ class Array:
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
     checked: bool = True
+    unwritable: str = ""  # why it can't be written, if so; completes "this array ..."
 
     @property
     def dtype(self) -> Type:
@@ -76,6 +80,8 @@ class Frame:
     parent: Frame | None = None
     local_names: frozenset[str] = frozenset()
     variables: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, Unset] = field(default_factory=dict)  # what a `continue` or `break` has left unset
+    reducing: frozenset[str] = frozenset()  # variables that hold only a part of a parallel loop's total
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +119,16 @@ def kind_of(value: Any) -> str:
     return "None" if value is None else type(value).__name__
 
 
+def require_data(*trees: Any) -> None:
+    """Refuse objects with operators of their own: nothing would notice when their answers changed."""
+    for leaf in leaves(trees):
+        if not isinstance(leaf, np.generic) and not covers_operators(leaf):
+            raise Unsupported(
+                f"a kernel can read the attributes of a {kind_of(leaf)}, but can't compute with it.",
+                "Convert it to a number or a tuple outside the kernel.",
+            )
+
+
 def children(tree: Any) -> Sequence[Any] | None:
     if isinstance(tree, Buffer | Array):
         return tuple(vars(tree).values())
@@ -120,7 +136,8 @@ def children(tree: Any) -> Sequence[Any] | None:
 
 
 def rebuild(tree: Any, parts: Sequence[Any]) -> Any:
-    return type(tree)(parts) if type(tree) in (tuple, list) else type(tree)(*parts)
+    takes_fields = isinstance(tree, Buffer | Array) or hasattr(tree, "_fields")
+    return type(tree)(*parts) if takes_fields else type(tree)(parts)
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -157,8 +174,10 @@ def join(a: Any, b: Any, common_type: Callable[[Any, Any], Type]) -> Any:
     left, right = children(a), children(b)
     if type(a) is not type(b) or left is None or right is None or len(left) != len(right):
         raise Unsupported(f"is {kind_of(a)} on one path and {kind_of(b)} on another")
-    if isinstance(a, Array) and a.checked != b.checked:
-        raise Unsupported("is checked for bounds on one path only")
+    if isinstance(a, Array):
+        if a.checked != b.checked:
+            raise Unsupported("is checked for bounds on one path only")
+        left, right = ((*parts[:-1], a.unwritable or b.unwritable) for parts in (left, right))
     return rebuild(a, [join(x, y, common_type) for x, y in zip(left, right)])
 
 

@@ -86,7 +86,8 @@ def _split_into_chunks(builder: Builder, loop: ir.For, cost: Value) -> None:
         builder.add(replace(loop, schedule="lanes", start=start, stop=stop))
         return ()
 
-    chunks = compute("floordiv", compute("add", loop.stop, builder.constant(_CHUNK - 1)), size)
+    last = compute("sub", compute("max", loop.stop, zero), one)
+    chunks = compute("add", compute("floordiv", last, size), one)
     cost = compute("mul", cost, builder.constant(_CHUNK // 8))
     builder.loop((zero, chunks, one), (), run_chunk, schedule="threads", cost=cost)
 
