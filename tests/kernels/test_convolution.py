@@ -11,6 +11,9 @@ from gradwell.kernels.convolution.launches import Convolution, Operand, choose_p
 from gradwell.runtime.native import get_num_threads, set_num_threads
 from gradwell.runtime.targets import use_target
 
+# PyTorch's threads spin between calls, which makes these tests several times slower on a busy machine.
+torch.set_num_threads(1)
+
 FASTEST, *_ = host_targets()
 *_, PLAINEST = host_targets()
 # Of the largest result. Winograd's transforms cost about one digit.

@@ -8,6 +8,7 @@ from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *
 from gradwell.ops.attention import *
 from gradwell.ops.comparison import *
+from gradwell.ops.convolution import *
 from gradwell.ops.copying import *
 from gradwell.ops.creation import *
 from gradwell.ops.gathering import *
