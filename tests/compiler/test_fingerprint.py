@@ -37,6 +37,8 @@ CHANGES = [
     (PAIR.format("a: int = 1"), "Pair().a", PAIR.format("a: int = 2")),
     (PAIR.format("a: int; b: int"), "Pair(1, 2).a", PAIR.format("b: int; a: int")),
     ("f, g = (lambda: 1), (lambda: 2)", "f()", "f = g"),
+    ("f, g = (lambda: lambda: -1), (lambda: lambda: 1 + 1)", "f()()", "f = g"),
+    ("f, g = (lambda: lambda: -1)(), (lambda: lambda: 1 + 1)()", "f()", "f = g"),
     ("def f(a=1): return a", "f()", "f.__defaults__ = (2,)"),
     ("def f(*, a=1): return a", "f()", "f.__kwdefaults__['a'] = 2"),
     ("A = 1\ndef f(): return [A for _ in (1,)][0]", "f()", "A = 2"),

@@ -75,6 +75,11 @@ class Builder:
     def add(self, statement: ir.Statement) -> None:
         self._blocks[-1].statements.append(statement)
 
+    @property
+    def statements(self) -> Sequence[ir.Statement]:
+        """Those of the innermost open block, so far."""
+        return self._blocks[-1].statements
+
     def constant(self, number: Any, type: Type = int64) -> Constant:
         number = tuple(_fit(n, type) for n in number) if isinstance(number, tuple) else _fit(number, type)
         # The key holds the text of the number, since 0.0 == -0.0 and NaN != NaN.

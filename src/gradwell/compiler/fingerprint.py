@@ -9,7 +9,7 @@ import hashlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import llvmlite
@@ -132,6 +132,9 @@ class _Walk:
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
         self.parts.append((function.__module__, code.co_qualname, code.co_firstlineno, code.co_linetable))
+        if code.co_name == "<lambda>":  # several can share a line, and their positions can be missing
+            constants = tuple(each for each in code.co_consts if not isinstance(each, CodeType))
+            self.visit((code.co_code, code.co_names, constants))
         self.visit(tuple(closure_values(function).items()))
         if _is_compilers_own(function.__module__):
             return

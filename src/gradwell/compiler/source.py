@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import linecache
+import operator
 import os
 import time
 from collections.abc import Iterator
@@ -104,7 +105,7 @@ def definition_of(function: FunctionType) -> Definition:
     candidates = _definitions_by_line(file_source(function)).get(code.co_firstlineno, [])
     # Outer lambdas come first, and the innermost that holds all the instructions is the one.
     for node in reversed(candidates):
-        if node.name == code.co_name if isinstance(node, ast.FunctionDef) else _holds(node.body, code):
+        if node.name == code.co_name if isinstance(node, ast.FunctionDef) else _is_source_of(node, code):
             return node
     raise KernelError(
         f"The source of `{code.co_name}` isn't available ({code.co_filename}, line {code.co_firstlineno}), "
@@ -112,11 +113,18 @@ def definition_of(function: FunctionType) -> Definition:
     )
 
 
-def _holds(body: ast.expr, code: CodeType) -> bool:
+def _is_source_of(node: ast.Lambda, code: CodeType) -> bool:
+    if code.co_name != "<lambda>":
+        return False
+    body = node.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     spans = [
         ((line, column), (end_line, end_column))
         for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
-    return code.co_name == "<lambda>" and any(start <= first and last <= end for first, last in spans)
+    if not spans:  # Python 3.12 gives no position to a lambda that returns a constant
+        alone = list(_nested(compile(ast.Expression(node), "<kernel>", "eval")))[-1]
+        parts = operator.attrgetter("co_code", "co_consts", "co_names", "co_varnames")
+        return not isinstance(body, ast.Lambda) and repr(parts(alone)) == repr(parts(code))
+    return any(start <= first and last <= end for first, last in spans)

@@ -23,6 +23,7 @@ from gradwell.compiler.frontend.values import (
     Buffer,
     Closure,
     Frame,
+    Generated,
     Loop,
     Unset,
     is_number,
@@ -152,7 +153,9 @@ class Expressions(ABC):
                 with self.in_frame(
                     Frame(self.frame.file, self.frame.function, self.frame.globals, self.frame)
                 ):
-                    return self._comprehend(item, clauses)
+                    results = self._comprehend(item, clauses)
+                is_generator = isinstance(node, ast.GeneratorExp) and self.numbers.is_strict
+                return Generated(results) if is_generator else results
         raise Unsupported(
             f"this kind of expression ({type(node).__name__}) isn't supported inside a kernel.",
             "Kernels compute with numbers, tensors, tuples and lists of fixed length.",
@@ -173,6 +176,10 @@ class Expressions(ABC):
         value = (frame.variables if frame else self.frame.globals).get(name, missing)
         if isinstance(value, Unset):
             raise Unsupported(f"`{name}` {value.problem}", value.repair)
+        if isinstance(value, Generated) and self.numbers.is_strict:
+            raise Unsupported(
+                f"`{name}` is a generator, which a kernel can't keep.", "Make it a list: `[...]`."
+            )
         if frame and frame is not self.frame and name in frame.reducing:
             raise Unsupported(
                 f"`{name}` is read while a parallel loop folds into it.", "Read it after the loop."
@@ -317,7 +324,12 @@ class Expressions(ABC):
         if isinstance(op, ast.Not):
             truth = self.numbers.truth(operand)
             return not truth if isinstance(truth, bool) else self.numbers.operate("not", truth)
-        self.numbers.common_type(operand)
+        if (
+            self.numbers.common_type(operand).is_bool
+            and isinstance(op, ast.Invert)
+            and self.numbers.is_strict
+        ):
+            raise Unsupported("`~` of a bool means one thing in Python and another in NumPy.", "Use `not`.")
         if isinstance(op, ast.UAdd):
             return operand
         if isinstance(operand, Value):

@@ -36,6 +36,8 @@ def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Val
             f"an array of {memory.ndim} dimensions takes {memory.ndim} integer indices inside a kernel.",
             "Index single elements, and slice the tensor before the call.",
         )
+    if numbers.is_strict and any(numbers.common_type(each).is_bool for each in indices):
+        raise Unsupported("a bool index is a mask, which a kernel can't take.", "Convert it with `int(...)`.")
     offset: Any = 0
     for axis, (each, size, stride) in enumerate(zip(indices, memory.shape, memory.strides)):
         position = wrap_index(numbers, each, size, memory.checked, f"dimension {axis}")

@@ -25,7 +25,17 @@ from gradwell.compiler.frontend.control_flow import (
     ControlFlow,
 )
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
-from gradwell.compiler.frontend.values import Closure, Frame, Loop, Slot, Unset, kind_of, leaves
+from gradwell.compiler.frontend.values import (
+    Array,
+    Buffer,
+    Closure,
+    Frame,
+    Loop,
+    Slot,
+    Unset,
+    kind_of,
+    leaves,
+)
 from gradwell.compiler.ir import Value
 from gradwell.compiler.source import closure_values, definition_of
 from gradwell.compiler.types import int64
@@ -167,7 +177,13 @@ class Statements(ControlFlow):
             return
         owner, index = self.writable(target.value), self.evaluate(target.slice)
         if op in (ast.Add, ast.Sub):
+            first = len(self.builder.statements)
             value = self.evaluate(statement.value)
+            # Python reads the element before the right side runs, and an accumulation reads it afterwards.
+            if self.numbers.is_strict and _may_write(self.builder.statements[first:], owner):
+                raise Unsupported(
+                    "the right side writes to the same tensor.", "Compute it on a line of its own."
+                )
             indices = index if isinstance(index, tuple) else (index,)
             distinct = all(own in indices for own in self._own_indices)
             if op is ast.Sub:
@@ -357,6 +373,12 @@ class Statements(ControlFlow):
         cost = None if loop.cost is None else self.numbers.convert(loop.cost, int64)
         combine = tuple(reductions[name] for name in body.names)
         self.builder.add(replace(node, reductions=combine, cost=cost, vectors=loop.vectors))
+
+
+def _may_write(statements: Sequence[ir.Statement], owner: Buffer | Array) -> bool:
+    root = (owner.buffer if isinstance(owner, Array) else owner).root
+    everything = ir.walk(ir.Block((), tuple(statements), ()))
+    return any(isinstance(each, ir.Store | ir.Accumulate) and each.buffer is root for each in everything)
 
 
 def _has_left(frame: Frame) -> bool:

@@ -70,6 +70,10 @@ class Unset:
     repair: str
 
 
+class Generated(list[Any]):
+    """The items of a generator expression. Python would give them only once."""
+
+
 @dataclass(eq=False)
 class Frame:
     """The variables of one inlined call or comprehension."""
