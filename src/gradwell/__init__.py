@@ -10,6 +10,7 @@ from math import pi as pi
 
 from gradwell import autograd as autograd
 from gradwell.core import dtypes as _dtypes
+from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device
 from gradwell.core.devices import get_default_device as get_default_device
 from gradwell.core.devices import set_default_device as set_default_device

@@ -77,7 +77,7 @@ def _write(
         if target._base is not None and target._base._requires_grad:
             is_tracked = modes.grad_enabled
         for position, operand in enumerate(operands):
-            if operand is target and (position == 0 or not primitive.updates):
+            if position < len(into) if primitive.updates else operand is target:
                 continue
             if isinstance(operand, Tensor) and _would_be_disturbed(operand, target, not primitive.updates):
                 # The result is as if every operand had been read before anything was written.

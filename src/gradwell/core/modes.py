@@ -13,6 +13,7 @@ class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.interceptors: tuple[Any, ...] = ()  # innermost last
+        self.tapes: tuple[Any, ...] = ()  # the gradient tapes that are open
         self.default_devices: tuple[Any, ...] = ()
 
 

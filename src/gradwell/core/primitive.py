@@ -43,7 +43,8 @@ class Primitive:
     definition: the same function as a composite of other operations. It is a fused kernel's test oracle,
         and runs in the kernel's place where a gradient is needed and `derivatives` is left out.
     updates: the result is the first operand with some parts changed. The kernel changes that operand,
-        which dispatch copies first unless the call is in place. The builder and the launch get no results.
+        which dispatch copies first unless the call is in place; in place, it may change as many of the first
+        operands as `into` names. The builder and the launch get no results.
     """
 
     def __init__(

@@ -4,6 +4,7 @@ A file's `__all__` is what `gradwell` exports from it. `nn.functional` picks its
 """
 
 from gradwell.ops import gradients as gradients
+from gradwell.ops import pickling as pickling
 from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *
 from gradwell.ops.attention import *
@@ -15,11 +16,13 @@ from gradwell.ops.gathering import *
 from gradwell.ops.indexing import *
 from gradwell.ops.interchange import *
 from gradwell.ops.joining import *
+from gradwell.ops.legacy import *
 from gradwell.ops.losses import *
 from gradwell.ops.maths import *
 from gradwell.ops.matmul import *
 from gradwell.ops.normalization import *
 from gradwell.ops.pooling import *
+from gradwell.ops.printing import *
 from gradwell.ops.random import *
 from gradwell.ops.ranges import *
 from gradwell.ops.rearranging import *
@@ -29,4 +32,5 @@ from gradwell.ops.scans import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
 from gradwell.ops.statistics import *
+from gradwell.ops.user_kernels import *
 from gradwell.ops.views import *

@@ -110,7 +110,9 @@ SIGN = Elementwise("sign", lambda x: type_of(x)(x > 0) - type_of(x)(x < 0), [zer
 
 mul = multiply = binary(MUL, "The product of each pair of elements.")
 true_divide = binary(DIV, "The quotient of each pair of elements, as floats.")
-floor_divide: Binary = binary(FLOOR_DIVIDE, "The quotient of each pair of elements, rounded down like Python's `//`.")
+floor_divide: Binary = binary(
+    FLOOR_DIVIDE, "The quotient of each pair of elements, rounded down like Python's `//`."
+)
 remainder = binary(REMAINDER, "The remainder of each division, with the divisor's sign like Python's `%`.")
 fmod = binary(FMOD, "The remainder of each division, with the dividend's sign.")
 sqrt = unary(SQRT, "The square root of each element.")

@@ -20,6 +20,7 @@ from gradwell.core.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
+NodeTest = Callable[[Node], bool]
 
 _accumulating = threading.RLock()  # threads may share a leaf
 if hasattr(os, "register_at_fork"):
@@ -33,12 +34,14 @@ if hasattr(os, "register_at_fork"):
 class _Pass:
     """One walk of the graph. With `wanted`, it visits only what leads to those edges."""
 
-    def __init__(self, roots: Sequence[Edge], wanted: Iterable[Edge] | None) -> None:
+    def __init__(
+        self, roots: Sequence[Edge], wanted: Iterable[Edge] | None, through: NodeTest | None
+    ) -> None:
         self.waiting: dict[Node, list[Tensor | None]] = {}
         self.heap: list[tuple[int, Node]] = []
         self.leaves: dict[Tensor, list[Tensor | None]] = {}
         self.wanted = None if wanted is None else set(wanted)
-        self.useful = set() if self.wanted is None else _leading_to(roots, self.wanted)
+        self.useful = set() if self.wanted is None else _leading_to(roots, self.wanted, through)
         self.found: dict[Edge, list[Tensor | None]] = {}
 
     def needs(self, edge: Edge) -> bool:
@@ -97,12 +100,12 @@ class _Pass:
                 self.deliver(edge, gradient)
 
 
-def _leading_to(roots: Sequence[Edge], wanted: set[Edge]) -> set[Node]:
+def _leading_to(roots: Sequence[Edge], wanted: set[Edge], through: NodeTest | None) -> set[Node]:
     """The nodes from which a gradient can flow to a wanted edge."""
     reached, frontier = set(), [to for to, _ in roots]
     while frontier:
         node = frontier.pop()
-        if isinstance(node, Node) and node not in reached:
+        if isinstance(node, Node) and node not in reached and (through is None or through(node)):
             reached.add(node)
             frontier += [edge[0] for edge in node.edges if edge]
     useful: set[Node] = set()
@@ -189,7 +192,15 @@ def _edges_of(tensors: Sequence[Tensor], what: str) -> list[Edge]:
     return edges
 
 
-def _seed(output: Tensor, grad: Tensor | None) -> Tensor:
+def _seeded(outputs: Tensors, seeds: Gradients) -> list[tuple[Edge, Tensor | None, Tensor]]:
+    outputs = _as_tuple(outputs, "The outputs")
+    seeds = [None] * len(outputs) if seeds is None else [seeds] if isinstance(seeds, Tensor) else list(seeds)
+    if len(seeds) != len(outputs):
+        raise RuntimeError(f"Got {len(outputs)} outputs and {len(seeds)} gradients for them.")
+    return list(zip(_edges_of(outputs, "tensors"), seeds, outputs))
+
+
+def _checked_seed(grad: Tensor | None, output: Tensor) -> Tensor:
     if grad is None:
         if output.numel() != 1:
             raise RuntimeError(
@@ -205,18 +216,22 @@ def _seed(output: Tensor, grad: Tensor | None) -> Tensor:
     return grad
 
 
-def _differentiate(
-    outputs: Tensors, seeds: Gradients, wanted: list[Edge] | None, retain_graph: bool | None
+def differentiate(
+    seeded: Sequence[tuple[Edge, Tensor | None, Tensor]],
+    wanted: Iterable[Edge] | None,
+    retain_graph: bool | None,
+    through: NodeTest | None = None,
 ) -> dict[Edge, list[Tensor | None]]:
-    outputs = _as_tuple(outputs, "The outputs")
-    seeds = [None] * len(outputs) if seeds is None else [seeds] if isinstance(seeds, Tensor) else list(seeds)
-    if len(seeds) != len(outputs):
-        raise RuntimeError(f"Got {len(outputs)} outputs and {len(seeds)} gradients for them.")
-    roots = _edges_of(outputs, "tensors")
-    walk = _Pass(roots, wanted)
-    for root, output, seed in zip(roots, outputs, seeds):
+    """The gradients that reach the wanted edges, or all leaves, from each output's edge, gradient and tensor.
+
+    Each comes in a list of one, so that a caller can tell whether anything else refers to it. With `through`,
+    gradients pass only the nodes that it accepts. They have history if grad mode is on.
+    """
+    walk = _Pass([root for root, _, _ in seeded], wanted, through)
+    for root, seed, output in seeded:
+        seed = _checked_seed(seed, output)
         if walk.needs(root):
-            walk.deliver(root, _seed(output, seed))
+            walk.deliver(root, seed)
     walk.run(modes.grad_enabled if retain_graph is None else retain_graph)
     return walk.found
 
@@ -236,7 +251,7 @@ def backward(
     for target in targets or ():
         target.retain_grad()
     with set_grad_enabled(create_graph):
-        for (to, _), sums in _differentiate(tensors, grad_tensors, wanted, retain_graph).items():
+        for (to, _), sums in differentiate(_seeded(tensors, grad_tensors), wanted, retain_graph).items():
             if isinstance(to, Tensor) and to._requires_grad:
                 _accumulate(to, sums)
                 sums.clear()
@@ -271,7 +286,7 @@ def grad(
     inputs = _as_tuple(inputs, "The inputs")
     wanted = _edges_of(inputs, "inputs")
     with set_grad_enabled(create_graph):
-        found = _differentiate(outputs, grad_outputs, wanted, retain_graph)
+        found = differentiate(_seeded(outputs, grad_outputs), wanted, retain_graph)
     gradients = [found.get(edge, [None])[0] for edge in wanted]
     for position, tensor in enumerate(inputs):
         if gradients[position] is None and materialize_grads:

@@ -15,7 +15,7 @@ from gradwell.core.tensor import Tensor, new_tensor
 Edge = tuple["Node | Tensor", int]
 Hook = Callable[[Tensor], Tensor | None]
 
-_numbers = itertools.count()
+next_number = itertools.count().__next__
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Node:
     def __init__(self, edges: Sequence[Edge | None], layouts: Sequence[Layout | None]) -> None:
         self.edges = edges  # one for each operand
         self.layouts = layouts  # one for each result
-        self.number = next(_numbers)
+        self.number = next_number()
         self.hooks: dict[Any, tuple[int, Hook]] | None = None  # each with the result that it watches
         self.retained: dict[int, weakref.ref[Tensor]] | None = None  # results that keep their gradient
 

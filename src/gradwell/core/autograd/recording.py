@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradwell.core.autograd.nodes import Node, Saved, already_released, edge_of, set_history
+from gradwell.core.autograd.nodes import Node, Saved, already_released, edge_of, next_number, set_history
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.tensor import Tensor
@@ -121,5 +121,5 @@ def record_write(
         if any(saved.counter is target._counter for target in targets):
             node.saved[position] = Saved(operands[position].clone())
     # A clone is younger than the node, and the node has to run before it.
-    Node.__init__(node, node.edges, ())
+    node.number = next_number()
     return lambda: node.take_results(targets, rewrite_history)

@@ -1,0 +1,158 @@
+"""`gw.kernel`: a user's function in the kernel language, called on tensors."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+import numpy as np
+
+from gradwell.compiler import ir
+from gradwell.compiler.errors import KernelError
+from gradwell.compiler.fingerprint import fingerprint
+from gradwell.compiler.frontend.values import Array, leaves
+from gradwell.compiler.language import parallel
+from gradwell.compiler.source import file_source
+from gradwell.core import dtypes
+from gradwell.core.dispatch import apply
+from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
+from gradwell.core.primitive import Primitive
+from gradwell.core.tensor import Tensor
+from gradwell.ops.interchange import as_array, from_numpy
+from gradwell.runtime.kernel import Const, Kernel, Late, Launch
+
+__all__ = ["KernelError", "kernel", "parallel"]
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """What a call has besides its tensors and numbers. The digest stands for all of it, globals included."""
+
+    digest: str
+    constants: dict[int, Any] = field(compare=False)  # by position among the arguments
+    positions: tuple[int, ...]  # of the operands among the arguments
+
+
+class UserKernel:
+    """A function that runs as machine code, and writes into its tensors."""
+
+    def __init__(self, function: Callable[..., None], check_bounds: bool) -> None:
+        self._kernel = Kernel(function, is_users=True)
+        self._check_bounds = check_bounds
+        self._signature = inspect.signature(function)
+        self._primitive = Primitive(
+            function.__name__, lambda *operands, variant: None, self._launch, updates=True
+        )
+        self._written: dict[tuple[Any, ...], set[int]] = {}
+        file_source(self._kernel.function)  # read now, while the file is still what Python imported
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        bound = self._signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise NotImplementedError(
+                f"A kernel can't have the keyword-only parameter `{next(iter(bound.kwargs))}`."
+            )
+        values = [_as_argument(value) for value in bound.args]
+        operands = {at: value for at, value in enumerate(values) if isinstance(value, Tensor | int | float)}
+        constants = {at: value for at, value in enumerate(values) if at not in operands}
+        tensors = {at: value for at, value in operands.items() if isinstance(value, Tensor)}
+        if any(not tensor.is_cpu for tensor in tensors.values()):
+            raise RuntimeError(
+                f"`{self._primitive.name}` got a tensor on meta, which has no data to compute on."
+            )
+        if modes.grad_enabled and any(tensor.requires_grad for tensor in tensors.values()):
+            raise NotImplementedError(
+                f"`{self._primitive.name}` got a tensor that requires grad, and kernels can't be differentiated. "
+                "Call it under gw.no_grad(), or give it a backward pass with gw.autograd.Function."
+            )
+        variant = _Variant(fingerprint(self._kernel.function, constants), constants, tuple(operands))
+        layouts = [getattr(value, "_layout", type(value)) for value in operands.values()]
+        written = self._find_written(layouts, variant)
+        self._refuse_overlaps(tensors, written)
+        if not written:  # it can still raise, which is all that it is for
+            self._launch(*layouts, variant=variant)(
+                *(getattr(each, "_address", each) for each in operands.values())
+            )
+            return
+        # Dispatch takes the operands that are written first.
+        order = sorted(operands, key=lambda at: at not in written)
+        given = [operands[at] for at in order]
+        targets = tuple(tensors[at] for at in order[: len(written)])
+        apply(self._primitive, given, (_Variant(variant.digest, constants, tuple(order)),), targets)
+
+    def _arguments(self, operands: Sequence[Any], variant: _Variant) -> list[Any]:
+        is_double = any(isinstance(each, Layout) and each.dtype is dtypes.float64 for each in operands)
+        numbers = {
+            bool: dtypes.boolean,
+            int: dtypes.int64,
+            float: dtypes.float64 if is_double else dtypes.float32,
+        }
+
+        def describe(operand: Any) -> Any:
+            if not isinstance(operand, Layout):
+                return Late(numbers[operand].element)
+            strides = tuple(Const(1) if stride == 1 else stride for stride in operand.strides)
+            return Array(operand.buffer, operand.shape, strides, self._check_bounds)
+
+        described = {**variant.constants, **dict(zip(variant.positions, map(describe, operands)))}
+        return [described[position] for position in sorted(described)]
+
+    def _launch(self, *operands: Any, variant: _Variant) -> Launch:
+        launch = self._kernel.prepare(*self._arguments(operands, variant))
+        order = [variant.positions.index(position) for position in sorted(variant.positions)]
+        return lambda *values: launch(*[values[at] for at in order])
+
+    def _find_written(self, operands: Sequence[Any], variant: _Variant) -> set[int]:
+        """The positions of the arguments that the kernel may write."""
+        key = (variant, *((each.dtype, each.ndim) if isinstance(each, Layout) else each for each in operands))
+        if key not in self._written:
+            body = self._kernel.translate(*self._arguments(operands, variant)).body
+            roots = {each.buffer for each in ir.walk(body) if isinstance(each, ir.Store | ir.Accumulate)}
+            pointers = {
+                value: at for value, at in zip(body.parameters, variant.positions) if value.type.pointee
+            }
+            # A store through a pointer that a branch chose could reach any argument of its type.
+            chosen = {root.type for root in roots - pointers.keys()}
+            self._written[key] = {
+                at for value, at in pointers.items() if value in roots or value.type in chosen
+            }
+        return self._written[key]
+
+    def _refuse_overlaps(self, tensors: dict[int, Tensor], written: set[int]) -> None:
+        for (first, a), (second, b) in itertools.combinations(tensors.items(), 2):
+            if {first, second} & written and np.shares_memory(as_array(a), as_array(b)):
+                raise RuntimeError(
+                    f"`{self._primitive.name}`: arguments {first} and {second} share memory, and one is written. "
+                    "Pass a clone of the other."
+                )
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return from_numpy(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, Tensor) and any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves(value)):
+        raise TypeError("A kernel takes each tensor as an argument of its own, not inside a list or a tuple.")
+    return value
+
+
+@overload
+def kernel(function: Callable[..., None], /) -> UserKernel: ...
+@overload
+def kernel(*, check_bounds: bool = True) -> Callable[[Callable[..., None]], UserKernel]: ...
+def kernel(function: Callable[..., None] | None = None, /, *, check_bounds: bool = True) -> Any:
+    """Compile a function of tensors, NumPy arrays and numbers into threaded, vectorised machine code.
+
+    It writes its results into its tensors. `for i in gw.parallel(n)` is a loop whose iterations are
+    independent. An index out of range raises `IndexError`, unless `check_bounds` is False.
+    """
+    decorate = functools.partial(UserKernel, check_bounds=check_bounds)
+    return decorate if function is None else decorate(function)
