@@ -5,9 +5,10 @@ globals, closures, defaults and attributes.
 """
 
 import dataclasses
+import dis
 import hashlib
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -66,6 +67,16 @@ def fingerprint(*values: Any) -> str:
 @cache
 def _text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def _globals_read(code: CodeType) -> tuple[str, ...]:
+    """Fewer than `names_in`: `maths.exp` mustn't bring in a global `exp`, and all that it can reach."""
+    names = [
+        each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    ]
+    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_read(each)]
+    return tuple(dict.fromkeys([*names, *inner]))
 
 
 def _is_compilers_own(module: str | None) -> bool:
@@ -140,8 +151,8 @@ class _Walk:
             return
         self.parts.append((code.co_filename, _text_digest(file_source(function))))
         self.visit((function.__defaults__, function.__kwdefaults__))
-        for name in names_in(code):
-            self._names.add(name)
+        self._names.update(names_in(code))
+        for name in _globals_read(code):
             if name in function.__globals__:
                 self.visit((name, function.__globals__[name]))
 
