@@ -9,6 +9,7 @@ from math import nan as nan
 from math import pi as pi
 
 from gradwell import autograd as autograd
+from gradwell import nn as nn
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device

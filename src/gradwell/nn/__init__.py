@@ -1,1 +1,7 @@
-"""Neural-network layers."""
+"""What models are built from: `Module`, `Parameter` and the layers."""
+
+from gradwell.nn import functional as functional
+from gradwell.nn import init as init
+from gradwell.nn.modules import *
+from gradwell.nn.parameter import Buffer as Buffer
+from gradwell.nn.parameter import Parameter as Parameter

@@ -1,0 +1,166 @@
+"""Ways to fill a layer's weights. Each writes in place, records no history, and returns the tensor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradwell.core.dtypes import float64
+from gradwell.core.modes import no_grad
+from gradwell.core.tensor import Tensor
+from gradwell.ops.creation import empty, empty_like
+from gradwell.ops.interchange import from_numpy
+
+__all__ = [
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+
+_CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
+_GAINS = dict.fromkeys(["linear", "sigmoid", *_CONVOLUTIONS], 1.0) | {
+    "tanh": 5 / 3,
+    "relu": math.sqrt(2),
+    "selu": 3 / 4,
+}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor on a weight's spread that makes up for a nonlinearity. `param` is leaky_relu's slope."""
+    if nonlinearity == "leaky_relu":
+        if isinstance(param, bool) or not isinstance(param, int | float | None):
+            raise ValueError(f"negative_slope {param!r} is not a valid number")
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        raise ValueError(
+            f"Unsupported nonlinearity {nonlinearity!r}: expected leaky_relu, {', '.join(_GAINS)}."
+        )
+    return _GAINS[nonlinearity]
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    if tensor.ndim < 2:
+        raise ValueError(
+            f"Fan in and fan out need 2 or more dimensions, and the shape is {tuple(tensor.shape)}."
+        )
+    outputs, inputs, *window = tensor.shape
+    return inputs * math.prod(window), outputs * math.prod(window)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
+    """Draw uniformly from [a, b)."""
+    with no_grad():
+        return tensor.uniform_(a, b, generator=generator)
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
+    """Draw from a normal distribution."""
+    with no_grad():
+        return tensor.normal_(mean, std, generator=generator)
+
+
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Any = None,
+) -> Tensor:
+    """Draw from the part of a normal distribution that lies within [a, b]."""
+    low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
+    # Inverting the distribution in float64 holds to about 7 deviations from the mean.
+    if not high - low > 1e-12:
+        raise ValueError(f"trunc_normal_: [{a}, {b}] holds next to none of a normal with {mean=} and {std=}.")
+    # erfinv is infinite at -1 and 1.
+    low, high = max(low, math.nextafter(-1, 0)), min(high, math.nextafter(1, 0))
+    with no_grad():
+        draws = empty_like(tensor, dtype=float64).uniform_(low, high, generator=generator)
+        return tensor.copy_((draws.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill with one value."""
+    with no_grad():
+        return tensor.fill_(val)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    """Fill with 1."""
+    return constant_(tensor, 1)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    """Fill with 0."""
+    return constant_(tensor, 0)
+
+
+def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with 1 on its diagonal, and 0 elsewhere."""
+    if tensor.ndim != 2:
+        raise ValueError(f"eye_ needs 2 dimensions, and the shape is {tuple(tensor.shape)}.")
+    ones_(zeros_(tensor).detach().as_strided([min(tensor.shape)], [sum(tensor.stride())]))
+    return tensor
+
+
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / (sum(_calculate_fan_in_and_fan_out(tensor)) or 1))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Draw uniformly, with a variance of 2 gain² / (fan_in + fan_out) (Glorot and Bengio, 2010)."""
+    bound = math.sqrt(3) * _xavier_std(tensor, gain)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Like `xavier_uniform_`, from a normal distribution."""
+    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
+    if mode.lower() not in fans:
+        raise ValueError(f"Mode {mode!r} not supported, please use 'fan_in' or 'fan_out'.")
+    return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode.lower()] or 1)
+
+
+def kaiming_uniform_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Any = None,
+) -> Tensor:
+    """Draw uniformly, with a variance of gain² / fan (He et al., 2015). `a` is leaky_relu's slope."""
+    bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def kaiming_normal_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Any = None,
+) -> Tensor:
+    """Like `kaiming_uniform_`, from a normal distribution."""
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    """Draw a matrix whose rows or columns, whichever are fewer, are orthogonal and of length `gain`.
+
+    Dimensions after the first count as one. The factorisation is NumPy's.
+    """
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_ needs 2 or more dimensions, and the shape is {tuple(tensor.shape)}.")
+    if tensor.is_meta or not tensor.numel():
+        return tensor
+    rows, columns = len(tensor), tensor.numel() // len(tensor)
+    tall = empty(max(rows, columns), min(rows, columns), dtype=float64, device="cpu")
+    q, r = np.linalg.qr(normal_(tall, generator=generator).numpy())
+    q *= np.where(r.diagonal() < 0, -gain, gain)  # fixing the signs makes every such matrix equally likely
+    with no_grad():
+        return tensor.copy_(from_numpy((q if rows >= columns else q.T).reshape(tensor.shape)))
