@@ -1,0 +1,138 @@
+"""The state behind random operations: a tensor that holds a seed and a count of the draws made from it."""
+
+from __future__ import annotations
+
+import operator
+import os
+import secrets
+import struct
+import threading
+from typing import Any, Self
+
+from gradwell.core.devices import Device, DeviceLike, cpu, resolve
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import int64, uint8
+from gradwell.core.primitive import Primitive
+from gradwell.core.tensor import Tensor
+from gradwell.kernels.random import count_draw
+from gradwell.ops.creation import tensor
+
+__all__ = [
+    "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"
+]  # fmt: skip
+
+_STATE = struct.Struct("<2q")  # as `get_state` gives it
+_FIRST_SEED = 67280421310721  # what `initial_seed` is in PyTorch too
+
+COUNT_DRAW = Primitive(
+    "count_draw", lambda state: state, lambda state: count_draw.prepare(state.buffer), updates=True
+)
+
+# One lock serves all generators, so that a fork can wait for it.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+class Generator:
+    """A stream of random numbers. A seed gives the same stream on every machine, and not PyTorch's.
+
+    >>> first, second = (gw.Generator().manual_seed(7) for _ in range(2))
+    >>> gw.equal(gw.rand(3, generator=first), gw.rand(3, generator=second))
+    True
+    """
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        if resolve(device) is not cpu:
+            raise RuntimeError(f"A generator lives on the CPU, and not on {device!r}.")
+        self.device: Device = cpu
+        self._state = tensor([_FIRST_SEED, 0], dtype=int64, device=cpu)
+
+    def manual_seed(self, seed: int) -> Self:
+        """Start the stream of this seed. A negative one counts back from 2**64."""
+        seed = operator.index(seed)
+        if not -(2**63) <= seed < 2**64:
+            raise ValueError(f"Overflow: a seed has 64 bits, and {seed} needs more.")
+        return self._restart(seed - 2**64 if seed >= 2**63 else seed, 0)
+
+    def seed(self) -> int:
+        """Start from a seed that the operating system chooses, and return it."""
+        return self.manual_seed(secrets.randbits(64)).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed of the current stream."""
+        return self._state.tolist()[0] % 2**64
+
+    def get_state(self) -> Tensor:
+        """The place in the stream, as a tensor of bytes for `set_state`."""
+        return tensor(list(self.__getstate__()), dtype=uint8, device=cpu)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Go back to a place that `get_state` gave."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not uint8:
+            found = getattr(new_state, "dtype", type(new_state).__name__)
+            raise TypeError(f"A generator's state is a tensor of uint8, and not {found}.")
+        if new_state.shape != (_STATE.size,):
+            raise RuntimeError(
+                f"A generator's state has {_STATE.size} bytes, and this has shape {tuple(new_state.shape)}. "
+                "One from PyTorch can't be used, since the streams differ."
+            )
+        return self._restart(*_STATE.unpack(bytes(new_state.tolist())))
+
+    def __getstate__(self) -> Any:
+        with _lock:
+            return _STATE.pack(*self._state.tolist())
+
+    def __setstate__(self, state: bytes) -> None:
+        self.device, self._state = cpu, tensor(_STATE.unpack(state), dtype=int64, device=cpu)
+
+    def _restart(self, seed: int, draws: int) -> Self:
+        with _lock:
+            self._state.copy_(tensor([seed, draws], dtype=int64, device=cpu))
+        return self
+
+
+default_generator = Generator()
+default_generator.__setstate__(_STATE.pack(secrets.randbits(63), 0))
+
+
+def take_ticket(generator: Generator | None) -> Tensor:
+    """A copy of the state for one random primitive to read. No other draw gets the same."""
+    if generator is None:
+        generator = default_generator
+    elif not isinstance(generator, Generator):
+        raise TypeError(f"generator must be a gw.Generator, and not {type(generator).__name__}.")
+    state = generator._state
+    with _lock:
+        ticket = state.clone()
+        apply(COUNT_DRAW, (state,), (), (state,))
+    return ticket
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the generator that random operations use by default, and return it."""
+    return default_generator.manual_seed(int(seed))
+
+
+def seed() -> int:
+    """Give the default generator a seed that the operating system chooses, and return that."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The seed of the default generator."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The state of the default generator, as a tensor of bytes."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Put the default generator back to what `get_rng_state` gave."""
+    default_generator.set_state(new_state)
