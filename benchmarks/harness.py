@@ -1,0 +1,82 @@
+"""Times contenders against each other.
+
+A shared machine's speed drifts from one minute to the next. So each contender lives in a process of its own,
+they take short turns, and a ratio is the median over the rounds.
+"""
+
+import multiprocessing
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+_SETTLE_SECONDS = 0.15  # for the last contender's threads to stop spinning
+
+
+def processor() -> str:
+    from gradwell.runtime.targets import current_target
+
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", info, re.MULTILINE))
+    model = f" (family {fields['cpu family']}, model {fields['model']})" if "cpu family" in fields else ""
+    return f"{fields.get('model name', platform.machine())}{model}, target {current_target().name}"
+
+
+def _serve(connection: Connection, environment: Mapping[str, str | None]) -> None:
+    for name, value in environment.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+    state: dict[str, Any] = {}
+    while (request := connection.recv()) is not None:
+        function, arguments = request
+        connection.send(function(state, *arguments))
+
+
+class Contender:
+    """A process that runs module-level functions on request. Each gets the process's own dict first."""
+
+    def __init__(self, environment: Mapping[str, str | None] | None = None) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, environment or {}), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._connection.send((function, arguments))
+        return self._connection.recv()
+
+    def close(self) -> None:
+        self._connection.send(None)
+        self._process.join()
+
+
+def _burst(state: dict[str, Any], seconds: float) -> float:
+    """The median time of `state["step"]` over about this long, after a call that wakes its threads."""
+    step, times = state["step"], []
+    step()
+    end = time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < end:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def take_turns(contenders: Mapping[Any, Contender], rounds: int, seconds: float) -> dict[Any, list[float]]:
+    """Each contender's seconds for one step, in each round."""
+    times: dict[Any, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            time.sleep(_SETTLE_SECONDS)
+            times[name].append(contender.call(_burst, seconds))
+    return times
+
+
+def speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    return statistics.median(b / a for a, b in zip(ours, theirs))

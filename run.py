@@ -1,0 +1,47 @@
+"""Sets up .venv in this checkout, and then runs something in it.
+
+python3 run.py demo [OPTIONS]        train a digit classifier
+python3 run.py test [OPTIONS]        run the tests; with --sweep, the full sweeps instead of samples
+python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py: matmul, training or startup
+python3 run.py install EXTRAS        only install, with extras such as test,lint
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def install(extras: str) -> None:
+    if not PYTHON.exists():
+        venv.create(ROOT / ".venv", with_pip=True)
+    print("Installing into .venv ...", file=sys.stderr, flush=True)
+    package = f".[{extras}]" if extras else "."
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "--editable", package], cwd=ROOT, check=True)
+
+
+def main(arguments: list[str]) -> int | str | None:
+    if sys.version_info < (3, 11):  # noqa: UP036 (this runs before anything is installed)
+        return f"Gradwell needs Python 3.11 or later, and this is {sys.version.split()[0]}."
+    match arguments:
+        case ["demo", *options]:
+            install("")
+            return subprocess.call([PYTHON, "-m", "gradwell", "demo", *options])
+        case ["test", *options]:
+            install("test")
+            return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *options], cwd=ROOT)
+        case ["bench", name, *options] if name in ("matmul", "training", "startup"):
+            install("bench")
+            return subprocess.call([PYTHON, ROOT / "benchmarks" / f"{name}.py", *options])
+        case ["install", extras]:
+            install(extras)
+            return 0
+    return __doc__
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,170 @@
+"""Every operation that Gradwell has, on the samples of PyTorch's own operator database.
+
+A sample must agree in value and gradient, or raise NotImplementedError. The suite takes a few float32 samples
+of each entry; `--sweep` takes every sample in every dtype.
+"""
+
+import random
+import types
+import warnings
+from functools import reduce
+
+import numpy as np
+import pytest
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+import gradwell as gw
+from tests.ops.table import ALL
+from tests.oracle import assert_matches, to_numpy
+
+# Their values are random or uninitialised, so only shapes and dtypes are compared.
+UNPREDICTABLE = (
+    "empty", "new_empty", "rand", "normal", "uniform", "bernoulli", "multinomial", "exponential",
+    "nn.functional.dropout",
+)  # fmt: skip
+
+
+def find(module, name):
+    """The function of this name, or else the method or property."""
+    if (
+        name.startswith("__")
+        or not hasattr(torch, name.split(".")[0])
+        or not callable(find_path(torch, name))
+    ):
+        member = getattr(module.Tensor, name, None)
+        return member if member is None or callable(member) else member.__get__
+    return find_path(module, name)
+
+
+def find_path(module, name):
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+
+
+def counterpart(info):
+    """Gradwell's version of an entry's callable. Some entries wrap the operation in a lambda."""
+    wrapped = info.op
+    if isinstance(wrapped, types.FunctionType) and wrapped.__module__.startswith("torch.testing"):
+        replaced = {
+            "torch": gw,
+            "wrapper_set_seed": lambda op, *arguments, **keywords: op(*arguments, **keywords),
+        }
+        scope = {**wrapped.__globals__, **replaced}
+        twin = types.FunctionType(wrapped.__code__, scope, None, wrapped.__defaults__, wrapped.__closure__)
+        twin.__kwdefaults__ = wrapped.__kwdefaults__
+        return twin
+    return find(gw, info.name)
+
+
+ENTRIES = [info for info in op_db if callable(find(gw, info.name) or getattr(gw.Tensor, info.name, None))]
+
+
+class Foreign(Exception):
+    """A sample holds a dtype, a layout or a number that Gradwell has no counterpart for."""
+
+
+def convert(value, leaves):
+    if isinstance(value, torch.Tensor):
+        convert(value.dtype, leaves), convert(value.layout, leaves)
+        memory = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).numpy().copy()
+        tensor = gw.from_numpy(memory).as_strided(value.shape, value.stride(), value.storage_offset())
+        if value.requires_grad:
+            leaves.append((tensor.requires_grad_(), value))
+        return tensor
+    if isinstance(value, torch.dtype | torch.memory_format | torch.layout):
+        if value is not torch.strided and not hasattr(gw, str(value).removeprefix("torch.")):
+            raise Foreign
+        return getattr(gw, str(value).removeprefix("torch."), value)
+    if isinstance(value, torch.device):
+        return gw.device(str(value))
+    if isinstance(value, torch.Size):
+        return gw.Size(value)
+    if isinstance(value, tuple | list):
+        return type(value)(convert(item, leaves) for item in value)
+    if isinstance(value, dict):
+        return {key: convert(item, leaves) for key, item in value.items()}
+    return value
+
+
+def listed(results):
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def check_gradients(actual, expected, leaves):
+    pairs = [
+        pair for pair in zip(listed(actual), listed(expected)) if getattr(pair[1], "requires_grad", False)
+    ]
+    if not pairs or not leaves:
+        return
+    generator = np.random.default_rng(0)
+    seeds = [
+        np.asarray(generator.uniform(-1, 1, theirs.shape), to_numpy(theirs).dtype) for _, theirs in pairs
+    ]
+
+    def gradients(module, side):
+        outputs, inputs = [pair[side] for pair in pairs], [pair[side] for pair in leaves]
+        return module.autograd.grad(
+            outputs, inputs, [module.from_numpy(s) for s in seeds], materialize_grads=True
+        )
+
+    wanted = gradients(torch, 1)
+    assert_matches(gradients(gw, 0), wanted)
+
+
+def check_sample(info, sample):
+    leaves = []
+    arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), leaves)
+    expected = info.op(sample.input, *sample.args, **sample.kwargs)
+    convert([each.dtype for each in listed(expected) if isinstance(each, torch.Tensor)], [])
+    actual = counterpart(info)(*arguments, **keywords)
+    if info.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p"):
+        assert (actual.shape, actual.dtype) == convert((expected.shape, expected.dtype), [])
+    else:
+        assert_matches(actual, expected)
+        check_gradients(actual, expected, leaves)
+
+
+@pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.full_name)
+@pytest.mark.filterwarnings("ignore")
+def test_samples_agree_or_are_refused(info, sweep, record_property):
+    supported = [name for name in ALL if getattr(torch, name) in info.supported_dtypes("cpu")]
+    agreed = refused = 0
+    for name in supported if sweep else ["float32"] if "float32" in supported else supported[-1:]:
+        dtype = getattr(torch, name)
+        torch.manual_seed(0)
+        samples = list(
+            info.sample_inputs("cpu", dtype, requires_grad=info.supports_autograd and dtype.is_floating_point)
+        )
+        for sample in samples if sweep else random.Random(0).sample(samples, min(len(samples), 4)):
+            try:
+                check_sample(info, sample)
+                agreed += 1
+            except (Foreign, NotImplementedError):
+                refused += 1
+            except Exception as error:
+                error.add_note(f"{name}: {sample.summary()}")
+                raise
+    record_property("samples", (agreed, refused))
+    assert agreed + refused
+
+
+@pytest.mark.parametrize(
+    "info", [info for info in ENTRIES if info.error_inputs_func], ids=lambda info: info.full_name
+)
+def test_bad_samples_raise_pytorchs_exception(info):
+    with warnings.catch_warnings(action="ignore"):
+        cases = list(info.error_inputs("cpu"))
+    for case in cases:
+        sample = case.sample_input
+        if "out" in sample.kwargs:
+            continue  # these are about how `out=` may overlap the operands, which Gradwell allows
+        try:
+            arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), [])
+        except Foreign:
+            continue
+        try:
+            with pytest.raises((case.error_type, NotImplementedError)):
+                counterpart(info)(*arguments, **keywords)
+        except BaseException as error:
+            error.add_note(f"{sample.summary()} should raise {case.error_type.__name__}: {case.error_regex}")
+            raise
