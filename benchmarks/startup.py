@@ -1,4 +1,4 @@
-"""Import time beside PyTorch's, and `gradwell demo` from a cold and a warm cache: python benchmarks/startup.py"""
+"""Import time beside PyTorch's, and the demo from a cold and a warm cache: python benchmarks/startup.py"""
 
 import os
 import statistics

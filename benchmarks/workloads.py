@@ -5,13 +5,14 @@ sizes are ones that no vector width, tile or cache line divides.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 Workload = tuple[Any, Any, Any]
 
 
 def _perceptron(m: Any, sizes: list[int], activation: Any, batch: int) -> Workload:
-    layers = [layer for pair in zip(sizes, sizes[1:]) for layer in (m.nn.Linear(*pair), activation())]  # noqa: RUF007
+    layers = [layer for pair in pairwise(sizes) for layer in (m.nn.Linear(*pair), activation())]
     return m.nn.Sequential(*layers[:-1]), m.randn(batch, sizes[0]), m.randint(sizes[-1], (batch,))
 
 
@@ -29,8 +30,8 @@ def cnn(m: Any, ragged: bool) -> Workload:
     nn = m.nn
     batch, side, first, second, hidden = (51, 31, 27, 54, 115) if ragged else (64, 28, 32, 64, 128)
     model = nn.Sequential(
-        nn.Conv2d(1, first, 3), nn.ReLU(), nn.Conv2d(first, second, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(),
-        nn.Linear(second * ((side - 4) // 2) ** 2, hidden), nn.ReLU(), nn.Linear(hidden, 10),
+        nn.Conv2d(1, first, 3), nn.ReLU(), nn.Conv2d(first, second, 3), nn.ReLU(), nn.MaxPool2d(2),
+        nn.Flatten(), nn.Linear(second * ((side - 4) // 2) ** 2, hidden), nn.ReLU(), nn.Linear(hidden, 10),
     )  # fmt: skip
     return model, m.randn(batch, 1, side, side), m.randint(10, (batch,))
 
@@ -57,7 +58,7 @@ def resnet(m: Any, ragged: bool) -> Workload:
             return m.relu(self.body(x) + self.shortcut(x))
 
     widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
-    blocks = [Block(*pair) for pair in zip(widths, widths[1:])]  # noqa: RUF007
+    blocks = [Block(*pair) for pair in pairwise(widths)]
     head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10)]
     model = nn.Sequential(*convolve(3, width, 3, 1), nn.ReLU(), *blocks, *head)
     return model, m.randn(batch, 3, side, side), m.randint(10, (batch,))
@@ -124,7 +125,8 @@ def training_step(m: Any, name: str, ragged: bool = False, tuned: bool = False) 
     model, inputs, labels = WORKLOADS[name](m, ragged)
     if tuned and inputs.ndim == 4:
         model, inputs = model.to(memory_format=m.channels_last), inputs.to(memory_format=m.channels_last)
-    # So slow a rate that the one batch is never memorised: vanishing gradients would turn subnormal, and slow.
+    # So slow a rate that the one batch is never memorised: vanishing gradients would turn subnormal, and
+    # slow.
     optimizer = m.optim.Adam(model.parameters(), lr=1e-6, **({"fused": True} if tuned else {}))
 
     def step() -> Any:

@@ -14,8 +14,8 @@ from tests.oracle import assert_matches
 
 @pytest.mark.parametrize(
     "data",
-    [3, 2.5, True, [], [[]], [1, 2.5], [[True], [False]], [True, 2], (1, 2), range(3), np.arange(3, dtype=np.int16),
-     np.arange(4.0)[::2], [np.float64(1), 2], [np.ones(2, np.float32), np.zeros(2, np.float32)], np.uint8(3)],
+    [3, 2.5, True, [], [[]], [1, 2.5], [[True], [False]], [True, 2], (1, 2), range(3), np.uint8(3),
+     np.arange(3, dtype=np.int16), np.arange(4.0)[::2], [np.float64(1), 2], [np.ones(2, np.float32)] * 2],
     ids=repr,
 )  # fmt: skip
 @pytest.mark.filterwarnings("ignore:Creating a tensor from a list")

@@ -72,7 +72,8 @@ def _write(
         if target._layout.repeats_elements:
             raise RuntimeError(
                 f"{primitive.name}: can't write into a tensor of shape {target._layout.shape} and strides "
-                f"{target._layout.strides}, since several of its elements share one place in memory. Clone it first."
+                f"{target._layout.strides}, since several of its elements share one place in memory. Clone "
+                "it first."
             )
         if target._base is not None and target._base._requires_grad:
             is_tracked = modes.grad_enabled

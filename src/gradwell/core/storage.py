@@ -41,7 +41,7 @@ class Storage(VersionCounter):
 
 
 class ReadOnlyStorage(Storage):
-    """Memory that its owner has marked read-only. Every write counts a version first, and is refused there."""
+    """Memory that its owner marked read-only. A write counts a version first, and is refused there."""
 
     __slots__ = ()
 

@@ -232,7 +232,7 @@ class Tensor(TensorMethods):
 
     @property
     def data(self) -> Tensor:
-        """Like `detach()`, but autograd doesn't notice writes through it. Assigning it replaces the memory."""
+        """Like `detach()`, but autograd misses writes through it. Assigning it replaces the memory."""
         counter = self._storage if isinstance(self._storage, ReadOnlyStorage) else VersionCounter()
         return new_tensor(self._layout, self._storage, self._address, counter)
 

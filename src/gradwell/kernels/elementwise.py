@@ -10,7 +10,7 @@ from gradwell.runtime.kernel import kernel
 
 
 class Strided(NamedTuple):
-    """A tensor's elements. The last stride is the constant 1 or 0 where it can be: no gather is needed then."""
+    """A tensor's elements. A last stride of 1 or 0 is a constant, so that it needs no gather."""
 
     data: Buffer
     strides: tuple[Any, ...]

@@ -15,8 +15,8 @@ from gradwell.ops.comparison import result_type, where
 from gradwell.ops.elementwise import Binary, Elementwise, Operand, Unary, binary, run, unary
 
 __all__ = [
-    "abs", "add", "div", "divide", "floor_divide", "fmod", "mul", "multiply", "neg", "negative", "positive", "pow",
-    "reciprocal", "remainder", "rsub", "sign", "sqrt", "square", "sub", "subtract", "true_divide",
+    "abs", "add", "div", "divide", "floor_divide", "fmod", "mul", "multiply", "neg", "negative", "positive",
+    "pow", "reciprocal", "remainder", "rsub", "sign", "sqrt", "square", "sub", "subtract", "true_divide",
 ]  # fmt: skip
 
 ADD = Elementwise("add", lambda a, b: a + b, [lambda grad: grad, lambda grad: grad])

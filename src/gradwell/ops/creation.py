@@ -29,8 +29,8 @@ from gradwell.ops.interchange import as_array, from_numpy
 from gradwell.ops.views import Shape
 
 __all__ = [
-    "as_tensor", "empty", "empty_like", "empty_strided", "full", "full_like", "is_floating_point", "is_tensor",
-    "numel", "ones", "ones_like", "scalar_tensor", "tensor", "zeros", "zeros_like",
+    "as_tensor", "empty", "empty_like", "empty_strided", "full", "full_like", "is_floating_point",
+    "is_tensor", "numel", "ones", "ones_like", "scalar_tensor", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 

@@ -34,7 +34,7 @@ class _Exported:
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    """A tensor's memory as an array, whatever its history. Every read of data by the host comes through here."""
+    """A tensor's memory as an array, whatever its history. Every read by the host comes through here."""
     if tensor._layout.device is not cpu:
         raise RuntimeError(
             f"A tensor on the device {str(tensor.device)!r} has no data that can be read here."
@@ -50,8 +50,9 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     strides = [stride if size > 1 else abs(stride) for size, stride in zip(ndarray.shape, ndarray.strides)]
     if min(strides, default=0) < 0 or not ndarray.flags.aligned or not ndarray.dtype.isnative:
         raise ValueError(
-            f"A tensor can't share an array with negative strides, unaligned elements or a foreign byte order, and "
-            f"this is {ndarray.dtype.str} with strides {ndarray.strides}. Use gw.tensor(array), which copies."
+            "A tensor can't share an array with negative strides, unaligned elements or a foreign byte "
+            f"order, and this is {ndarray.dtype.str} with strides {ndarray.strides}. Use gw.tensor(array), "
+            "which copies."
         )
     layout = strided(ndarray.shape, [stride // dtype.itemsize for stride in strides], dtype, cpu)
     kind = Storage if ndarray.flags.writeable else ReadOnlyStorage

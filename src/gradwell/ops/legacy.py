@@ -13,7 +13,8 @@ from gradwell.ops.copying import LEGACY_NAMES
 from gradwell.ops.creation import empty, tensor
 
 __all__ = [
-    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "ShortTensor",
+    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor",
+    "ShortTensor",
 ]  # fmt: skip
 
 

@@ -50,7 +50,8 @@ def _matmul_launch(a: Layout, b: Layout, bias: Layout | None, out: Layout, *, tr
     depth = a.shape[-1]
     a_strides = a.broadcast_strides((*batch, rows, depth))
     b_strides = b.broadcast_strides((*batch, *b.shape[-2:]))
-    # Rows of A are one more batch dimension, along which B stands still. Merging the two makes one tall product.
+    # Rows of A are one more batch dimension, along which B stands still. Merging the two makes one tall
+    # product.
     sizes, (a_outer, b_outer) = coalesce((*batch, rows), [a_strides[:-1], (*b_strides[:-2], 0)])
     if sizes and b_outer[-1] == 0:
         rows, row_stride, sizes, a_outer, b_outer = (
@@ -103,7 +104,7 @@ MATMUL = Primitive(
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
-    """`a @ b + bias`, of two or more dimensions each. The bias is a contiguous vector, one for each column."""
+    """`a @ b + bias`, of two or more dimensions each. The bias is a contiguous row."""
     dtype = a._layout.dtype
     if dtype.is_floating_point or dtype is dtypes.int64:
         return apply(MATMUL, (a, b, bias), (transpose_b,))
@@ -115,7 +116,7 @@ def _product(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool
 
 @method
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product, broadcast over leading dimensions. A vector is a row on the left, a column on the right.
+    """The matrix product, broadcast over leading dimensions. A vector counts as a row or a column.
 
     >>> (gw.ones(5, 2, 3) @ gw.ones(3)).shape
     gradwell.Size([5, 2])

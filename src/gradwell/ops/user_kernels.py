@@ -69,8 +69,9 @@ class UserKernel:
             )
         if modes.grad_enabled and any(tensor.requires_grad for tensor in tensors.values()):
             raise NotImplementedError(
-                f"`{self._primitive.name}` got a tensor that requires grad, and kernels can't be differentiated. "
-                "Call it under gw.no_grad(), or give it a backward pass with gw.autograd.Function."
+                f"`{self._primitive.name}` got a tensor that requires grad, and kernels can't be "
+                "differentiated. Call it under gw.no_grad(), or give it a backward pass with "
+                "gw.autograd.Function."
             )
         variant = _Variant(fingerprint(self._kernel.function, constants), constants, tuple(operands))
         layouts = [getattr(value, "_layout", type(value)) for value in operands.values()]
@@ -129,8 +130,8 @@ class UserKernel:
         for (first, a), (second, b) in itertools.combinations(tensors.items(), 2):
             if {first, second} & written and np.shares_memory(as_array(a), as_array(b)):
                 raise RuntimeError(
-                    f"`{self._primitive.name}`: arguments {first} and {second} share memory, and one is written. "
-                    "Pass a clone of the other."
+                    f"`{self._primitive.name}`: arguments {first} and {second} share memory, and one is "
+                    "written. Pass a clone of the other."
                 )
 
 

@@ -169,7 +169,7 @@ def view(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Ten
 
 @method
 def reshape(input: Tensor, *sizes: Shape, shape: Sequence[int] | None = None) -> Tensor:
-    """The same elements in another shape, in which one size may be -1: a view if it can be, or else a copy."""
+    """The same elements in another shape, in which one size may be -1: a view if it can be."""
     shape, layout = integers(sizes if shape is None else shape), input._layout
     if not layout.is_contiguous and _strides_for_view(layout, _resolve_shape(layout, shape)) is None:
         input = input.clone(memory_format=contiguous_format)

@@ -204,14 +204,16 @@ def _checked_seed(grad: Tensor | None, output: Tensor) -> Tensor:
     if grad is None:
         if output.numel() != 1:
             raise RuntimeError(
-                f"grad can be implicitly created only for scalar outputs, and this has shape {tuple(output.shape)}."
+                "grad can be implicitly created only for scalar outputs, and this has shape "
+                f"{tuple(output.shape)}."
             )
         return output.new_ones(output.shape)
     if not isinstance(grad, Tensor):
         raise TypeError(f"A gradient must be a tensor or None, not {type(grad).__name__}.")
     if grad.shape != output.shape:
         raise RuntimeError(
-            f"Mismatch in shape: the gradient has {tuple(grad.shape)} and its output has {tuple(output.shape)}."
+            f"Mismatch in shape: the gradient has {tuple(grad.shape)} and its output has "
+            f"{tuple(output.shape)}."
         )
     return grad
 
@@ -243,7 +245,7 @@ def backward(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
-    """Add the gradients of `tensors` to the `.grad` of every leaf that they depend on, or of `inputs` alone."""
+    """Add the gradients of `tensors` to the `.grad` of every leaf behind them, or of `inputs` alone."""
     targets = None if inputs is None else _as_tuple(inputs, "The inputs")
     if targets is not None and not targets:
         raise RuntimeError("`inputs` argument to `backward()` cannot be empty.")
@@ -270,7 +272,7 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to each of `inputs`. With `create_graph` they have gradients too.
+    """The gradients of `outputs` for each of `inputs`. With `create_graph` they have gradients too.
 
     >>> x = gw.tensor(3.0, requires_grad=True)
     >>> (slope,) = gw.autograd.grad(x * x * x, x, create_graph=True)

@@ -115,7 +115,8 @@ class _FunctionNode(Node):
         count, name = len(self.edges), self.name()
         if len(gradients) < count or any(extra is not None for extra in gradients[count:]):
             raise RuntimeError(
-                f"function {name} returned an incorrect number of gradients (expected {count}, got {len(gradients)})"
+                f"function {name} returned an incorrect number of gradients (expected {count}, got "
+                f"{len(gradients)})"
             )
         for position, (gradient, layout, edge) in enumerate(zip(gradients, self.input_layouts, self.edges)):
             if gradient is None:

@@ -80,7 +80,8 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match central differences. Use float64 inputs.
 
-    The whole Jacobian is compared, with or without `fast_mode`. Two backward passes may differ by `nondet_tol`.
+    The whole Jacobian is compared, with or without `fast_mode`. Two backward passes may differ by
+    `nondet_tol`.
 
     >>> x = gw.tensor([0.5, 2.0], dtype=gw.float64, requires_grad=True)
     >>> gw.autograd.gradcheck(lambda x: x * x, (x,))
@@ -106,7 +107,8 @@ def gradcheck(
         numerical = _numerical_jacobian(func, inputs, variable, eps).reshape(analytical.shape)
         if not np.allclose(analytical, numerical, rtol, atol):
             problems.append(
-                f"Jacobian mismatch with respect to input {position}.\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
+                "Jacobian mismatch with respect to input "
+                f"{position}.\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
             )
     if problems and raise_exception:
         raise GradcheckError("\n".join(problems))

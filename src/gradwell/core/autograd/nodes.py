@@ -30,7 +30,7 @@ class PartialGradient:
 
 
 class Node:
-    """One recorded operation. Numbers rise with time, so a node's is above those of all that it depends on."""
+    """One recorded operation. Numbers rise with time, so a node's is above those of its operands."""
 
     __slots__ = ("__weakref__", "edges", "hooks", "layouts", "number", "retained")
 
@@ -111,9 +111,10 @@ class Saved:
         tensor = self.tensor
         if self.counter.version != self.version:
             raise RuntimeError(
-                "One of the variables needed for gradient computation has been modified by an inplace operation: "
-                f"{owner.name()} saved a {tensor.dtype.name} tensor of shape {tuple(tensor.shape)} at version "
-                f"{self.version}, and it is now at version {self.counter.version}. Change a clone of it instead."
+                "One of the variables needed for gradient computation has been modified by an inplace "
+                f"operation: {owner.name()} saved a {tensor.dtype.name} tensor of shape "
+                f"{tuple(tensor.shape)} at version {self.version}, and it is now at version "
+                f"{self.counter.version}. Change a clone of it instead."
             )
         if self.result is not None and owner.layouts[self.result] is not None:
             tensor = tensor.detach()
@@ -123,6 +124,7 @@ class Saved:
 
 def already_released(node: Node) -> RuntimeError:
     return RuntimeError(
-        f"Trying to backward through the graph a second time: {node.name()} has freed the tensors that it saved. "
-        "Pass retain_graph=True to the first call, or detach() what is carried from one step to the next."
+        f"Trying to backward through the graph a second time: {node.name()} has freed the tensors that it "
+        "saved. Pass retain_graph=True to the first call, or detach() what is carried from one step to the "
+        "next."
     )

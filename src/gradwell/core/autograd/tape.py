@@ -121,8 +121,8 @@ class GradientTape:
             )
         if self._used and not self._persistent:
             raise RuntimeError(
-                "A non-persistent GradientTape can only be used to compute one set of gradients (or jacobians). "
-                "Make it with persistent=True."
+                "A non-persistent GradientTape can only be used to compute one set of gradients (or "
+                "jacobians). Make it with persistent=True."
             )
         self._used = True
 

@@ -50,8 +50,8 @@ def follow_base(view: Tensor) -> None:
     assert base is not None
     if view._path is None and view._node is not None:
         raise RuntimeError(
-            f"{view._node.name()} returned a view, and its base has since been modified inplace, so the custom "
-            "backward would no longer apply. Return a clone from `forward`."
+            f"{view._node.name()} returned a view, and its base has since been modified inplace, so the "
+            "custom backward would no longer apply. Return a clone from `forward`."
         )
     if view._path is not None and base._node is not None:
         _require_same_base(view, base, view._path)
