@@ -10,6 +10,7 @@ from math import pi as pi
 
 from gradwell import autograd as autograd
 from gradwell import nn as nn
+from gradwell import optim as optim
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device

@@ -160,8 +160,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):
         raise RuntimeError(
-            f"prelu: an input of shape {tuple(input.shape)} needs a vector of 1 or {channels} slopes, and the "
-            f"weight has shape {tuple(weight.shape)}."
+            f"prelu: an input of shape {tuple(input.shape)} needs a vector of 1 or {channels} slopes, and "
+            f"the weight has shape {tuple(weight.shape)}."
         )
     shape = () if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2))
     return apply(LEAKY_RELU, (input, weight.reshape(shape)))

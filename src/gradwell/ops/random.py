@@ -1,28 +1,39 @@
-"""Random tensors. Each primitive is a pure function of a ticket, which `generators.py` hands out."""
+"""Random tensors, random fills and dropout."""
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
-from gradwell.compiler import maths, types
+from gradwell.compiler import types
 from gradwell.compiler.language import Number, select
 from gradwell.core import dtypes
 from gradwell.core.devices import meta
 from gradwell.core.dispatch import apply
-from gradwell.core.dtypes import DType, Scalar, finfo
+from gradwell.core.dtypes import Scalar
 from gradwell.core.layout import Layout, dense
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import broadcast
 from gradwell.core.tensor import Tensor
-from gradwell.kernels.elementwise import Uniform
-from gradwell.kernels.random import below, fraction, permutation, pick, sample, standard_normal
+from gradwell.kernels.elementwise import Strided, Uniform
+from gradwell.kernels.random import sample
 from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import method
-from gradwell.ops.checks import require_floats
-from gradwell.ops.creation import EMPTY, Options, finished, layout_like, new_layout
+from gradwell.ops.creation import Options, finished, layout_like, new_layout
+from gradwell.ops.distributions import (
+    EXPONENTIAL,
+    INTEGER,
+    PERMUTATION,
+    PICK,
+    chance_limit,
+    coin_flips,
+    draw,
+    integers,
+    normals,
+    uniforms,
+    whole_numbers,
+)
 from gradwell.ops.elementwise import Elementwise, Operand
 from gradwell.ops.generators import Generator, take_ticket
 from gradwell.ops.tuned import Tuned
@@ -35,124 +46,28 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _distribution(name: str, function: Callable[..., Any], words: int | None = None) -> Primitive:
-    """A primitive from a function of random bits, the result's type, and numbers.
-
-    By default an element gets as many bits as its type has. Elements are numbered as they lie in memory.
-    """
-
-    def lower(ticket: Layout, *arguments: Any, layout: Layout) -> Launch:
-        settings = tuple(
-            Uniform(Late(layout.dtype.element if kind is float else types.int64)) for kind in arguments[:-1]
-        )
-        count = Const(words or layout.dtype.itemsize // 4)
-        return sample.prepare(function, count, ticket.buffer, settings, (layout.buffer,), layout.numel)
-
-    return Primitive(name, lambda ticket, *settings, layout: layout, lower)
-
-
-def _uniform(random: Number, real: types.Type, low: Number, high: Number) -> Number:
-    value = low + (high - low) * fraction(random, real)
-    return select(value < high, value, low)  # rounding can reach the upper end
-
-
-def _exponential(random: Number, real: types.Type, rate: Number) -> Number:
-    # Half a cell of the grid stands in for 0: `multinomial` divides by these.
-    half_cell = 2.0 ** -(25 if real is types.float32 else 54)
-    return max(-maths.log(1 - fraction(random, real)), half_cell) / rate
-
-
-def _integer(random: Number, _: types.Type, low: Number, span: Number) -> Number:
-    """A span of 0 stands for 2**64."""
-    return low + types.int64(select(span == 0, random, below(random, types.uint64(span))))
-
-
-UNIFORM = _distribution("uniform", _uniform)
-NORMAL = _distribution("normal", lambda random, real, mean, std: mean + std * standard_normal(random, real))
-EXPONENTIAL = _distribution("exponential", _exponential)
-INTEGER = _distribution("random_integer", _integer, words=2)
-BERNOULLI = _distribution("bernoulli", lambda random, _, limit: random < limit, words=1)
-PERMUTATION = Primitive(
-    "permutation",
-    lambda random, *, dtype: random.like(dtype),
-    lambda random, out, dtype: permutation.prepare(random.buffer, out.buffer, out.numel),
-)
-
-
-def _draw(primitive: Primitive, layout: Layout, generator: Generator | None, *settings: Scalar) -> Tensor:
-    if layout.device is meta:
-        return apply(EMPTY, (), (layout,))
-    return apply(primitive, (take_ticket(generator), *settings), (layout,))
-
-
-def _uniforms(layout: Layout, generator: Generator | None, low: Scalar = 0, high: Scalar = 1) -> Tensor:
-    require_floats("uniform", layout)
-    if not (low <= high and max(high, -low, high - low) <= finfo(layout.dtype).max):
-        raise RuntimeError(
-            f"uniform_ expects a range [from, to) that {layout.dtype.name} can hold, but found from={low} and "
-            f"to={high}."
-        )
-    return _draw(UNIFORM, layout, generator, float(low), float(high))
-
-
-def _normals(layout: Layout, generator: Generator | None, mean: Scalar = 0, std: Scalar = 1) -> Tensor:
-    require_floats("normal", layout)
-    if not std >= 0:
-        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}.")
-    return _draw(NORMAL, layout, generator, float(mean), float(std))
-
-
-def _whole_numbers(dtype: DType) -> tuple[int, int]:
-    """The ends of the run of integers that a dtype holds without gaps."""
-    if dtype.is_floating_point:
-        return -round(2 / finfo(dtype).eps), round(2 / finfo(dtype).eps)
-    return int(dtype.element.lowest), int(dtype.element.highest)
-
-
-def _integers(layout: Layout, generator: Generator | None, low: int, high: int) -> Tensor:
-    low, high = operator.index(low), operator.index(high)
-    if low >= high:
-        raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}.")
-    least, most = _whole_numbers(dtypes.int64 if layout.dtype.is_floating_point else layout.dtype)
-    if low < least or high - 1 > most:
-        raise RuntimeError(f"The range from {low} to {high - 1} is out of bounds for {layout.dtype.name}.")
-    span = high - low
-    return _draw(INTEGER, layout, generator, low, span - 2**64 if span >= 2**63 else span)
-
-
-def chance_limit(p: float) -> int:
-    """What a random word is below with this probability."""
-    return round(p * 2**32)
-
-
-def _coin_flips(layout: Layout, generator: Generator | None, p: float) -> Tensor:
-    if not 0 <= p <= 1:
-        raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}.")
-    return _draw(BERNOULLI, layout, generator, chance_limit(float(p)))
-
-
 def rand(
     *sizes: Shape, size: Shape | None = None, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Uniform random numbers from 0 up to but without 1."""
-    return finished(_uniforms(new_layout(sizes or (size,), options), generator), options)
+    return finished(uniforms(new_layout(sizes or (size,), options), generator), options)
 
 
 def randn(
     *sizes: Shape, size: Shape | None = None, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Normal random numbers, with mean 0 and variance 1."""
-    return finished(_normals(new_layout(sizes or (size,), options), generator), options)
+    return finished(normals(new_layout(sizes or (size,), options), generator), options)
 
 
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, dtype, device and memory format of `input`."""
-    return finished(_uniforms(layout_like(input, options), generator), options)
+    return finished(uniforms(layout_like(input, options), generator), options)
 
 
 def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """`randn`, with the shape, dtype, device and memory format of `input`."""
-    return finished(_normals(layout_like(input, options), generator), options)
+    return finished(normals(layout_like(input, options), generator), options)
 
 
 def _bounds(name: str, low: Any, high: Any) -> tuple[int, int]:
@@ -180,7 +95,7 @@ def randint(
     if not isinstance(size, Sequence):
         raise TypeError(f"randint needs a `size` that is a tuple of integers, and not {size!r}.")
     layout = new_layout((size,), options, dtypes.int64)
-    return finished(_integers(layout, generator, *_bounds("randint", low, high)), options)
+    return finished(integers(layout, generator, *_bounds("randint", low, high)), options)
 
 
 def randint_like(
@@ -193,15 +108,15 @@ def randint_like(
 ) -> Tensor:
     """`randint`, with the shape, dtype, device and memory format of `input`."""
     layout = layout_like(input, options)
-    return finished(_integers(layout, generator, *_bounds("randint_like", low, high)), options)
+    return finished(integers(layout, generator, *_bounds("randint_like", low, high)), options)
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """The integers below `n` in a random order."""
     layout = new_layout((n,), options, dtypes.int64)
-    if n - 1 > _whole_numbers(layout.dtype)[1]:
+    if n - 1 > whole_numbers(layout.dtype)[1]:
         raise RuntimeError(f"randperm: n={n} is too large for {layout.dtype.name}.")
-    random = _draw(INTEGER, layout.like(dtypes.int64), generator, 0, 0)
+    random = draw(INTEGER, layout.like(dtypes.int64), generator, 0, 0)
     return finished(apply(PERMUTATION, (random,), (layout.dtype,)), options)
 
 
@@ -232,14 +147,14 @@ def normal(
 ) -> Tensor:
     """Normal random numbers. `mean` and `std` are numbers with a `size`, or one at least is a tensor."""
     if size is not None:
-        return finished(_normals(new_layout((size,), options), generator, float(mean), float(std)), options)
+        return finished(normals(new_layout((size,), options), generator, float(mean), float(std)), options)
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     if not tensors or options.keys() - {"out"}:
         raise TypeError("normal takes two numbers with a `size` and a factory's options, or else tensors.")
     if not isinstance(std, Tensor) and not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}.")
     shape = broadcast("normal", [each.shape for each in tensors])
-    noise = _normals(tensors[0]._layout.resized(shape), generator)
+    noise = normals(tensors[0]._layout.resized(shape), generator)
     return finished(apply(SHIFTED_NOISE, (noise, mean, std)), options)
 
 
@@ -249,8 +164,8 @@ def bernoulli(
 ) -> Tensor:
     """1 with the probability that each element gives, or else with probability `p`, and otherwise 0."""
     if p is not None:
-        return finished(_coin_flips(input._layout.like(), generator, p), {"out": out})
-    return finished(apply(NOISE_IS_BELOW, (_uniforms(input._layout.like(), generator), input)), {"out": out})
+        return finished(coin_flips(input._layout.like(), generator, p), {"out": out})
+    return finished(apply(NOISE_IS_BELOW, (uniforms(input._layout.like(), generator), input)), {"out": out})
 
 
 def _checked_weight(weight: Number, total: Number, wait: Number) -> Number:
@@ -262,18 +177,6 @@ def _checked_weight(weight: Number, total: Number, wait: Number) -> Number:
 
 
 RELATIVE_WEIGHT = Elementwise("relative_weight", _checked_weight)
-PICK = Primitive(
-    "pick",
-    lambda running, points: points.like(dtypes.int64),
-    lambda running, points, out: pick.prepare(
-        running.buffer,
-        points.buffer,
-        out.buffer,
-        out.numel // out.shape[-1],
-        running.shape[-1],
-        out.shape[-1],
-    ),
-)
 
 
 @method
@@ -303,10 +206,10 @@ def multinomial(
     largest = weights.amax(-1, keepdim=True)
     if replacement and num_samples > 1:
         running = apply(RELATIVE_WEIGHT, (weights, largest, 1.0)).cumsum(-1, dtype=dtypes.float64)
-        points = _uniforms(dense((*input.shape[:-1], num_samples), dtypes.float64, input.device), generator)
+        points = uniforms(dense((*input.shape[:-1], num_samples), dtypes.float64, input.device), generator)
         return finished(apply(PICK, (running.contiguous(), points)), {"out": out})
     # A race: each choice waits for an exponential time at its own rate, and the first to finish are taken.
-    waits = _draw(EXPONENTIAL, input._layout.resized(input.shape), generator, 1.0)
+    waits = draw(EXPONENTIAL, input._layout.resized(input.shape), generator, 1.0)
     speeds = apply(RELATIVE_WEIGHT, (weights, largest, waits))
     winners = speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples)[1]
     return finished(winners, {"out": out})
@@ -317,7 +220,7 @@ def uniform_(
     input: Tensor, from_: Scalar = 0, to: Scalar = 1, *, generator: Generator | None = None, **named: Scalar
 ) -> Tensor:
     """Fill with uniform random numbers from `from` up to but without `to`."""
-    return input.copy_(_uniforms(input._layout.like(), generator, _from_keyword(from_, named), to))
+    return input.copy_(uniforms(input._layout.like(), generator, _from_keyword(from_, named), to))
 
 
 @method
@@ -325,7 +228,7 @@ def normal_(
     input: Tensor, mean: Scalar = 0, std: Scalar = 1, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with normal random numbers."""
-    return input.copy_(_normals(input._layout.like(), generator, mean, std))
+    return input.copy_(normals(input._layout.like(), generator, mean, std))
 
 
 @method
@@ -335,7 +238,7 @@ def exponential_(input: Tensor, lambd: Scalar = 1, *, generator: Generator | Non
         raise RuntimeError(
             f"exponential_ expects floats and lambda > 0.0, but found {input.dtype} and {lambd}."
         )
-    return input.copy_(_draw(EXPONENTIAL, input._layout.like(), generator, float(lambd)))
+    return input.copy_(draw(EXPONENTIAL, input._layout.like(), generator, float(lambd)))
 
 
 @method
@@ -343,7 +246,7 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
     """Fill with 1 at probability `p`, a number or a tensor, and otherwise with 0."""
     if isinstance(p, Tensor):
         return input.copy_(bernoulli(p.expand(input.shape), generator=generator))
-    return input.copy_(_coin_flips(input._layout.like(), generator, p))
+    return input.copy_(coin_flips(input._layout.like(), generator, p))
 
 
 _ABSENT: Any = object()
@@ -362,8 +265,8 @@ def random_(
     low = _from_keyword(from_, named)
     if to is _ABSENT:
         low, to = None, low
-    high = _whole_numbers(input.dtype)[1] + 1 if to is None else to
-    return input.copy_(_integers(input._layout.like(), generator, low or 0, high))
+    high = whole_numbers(input.dtype)[1] + 1 if to is None else to
+    return input.copy_(integers(input._layout.like(), generator, low or 0, high))
 
 
 def _from_keyword(positional: Any, named: dict[str, Any]) -> Any:
@@ -371,3 +274,62 @@ def _from_keyword(positional: Any, named: dict[str, Any]) -> Any:
     if unknown := named.keys() - {"from"}:
         raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
     return named.get("from", positional)
+
+
+def _dropped(random: Number, _: types.Type, x: Number, limit: Number, scale: Number) -> tuple[Number, Number]:
+    is_kept = random < limit
+    return x * select(is_kept, scale, 0.0), is_kept
+
+
+def _dropout_layouts(ticket: Layout, x: Layout, limit: type, scale: type) -> tuple[Layout, Layout]:
+    return x.like(), x.like(dtypes.boolean)
+
+
+def _dropout_launch(ticket: Layout, x: Layout, limit: type, scale: type, out: Layout, mask: Layout) -> Launch:
+    inputs = (Strided(x.buffer, (Const(1),)), Uniform(Late(types.int64)), Uniform(Late(x.dtype.element)))
+    return sample.prepare(_dropped, Const(1), ticket.buffer, inputs, (out.buffer, mask.buffer), x.numel)
+
+
+MASKED_SCALE = Elementwise(
+    "masked_scale",
+    lambda mask, x, scale: x * select(mask, scale, 0.0),
+    [None, lambda grad, mask, scale: apply(MASKED_SCALE, (mask, grad, scale)), None],
+    conditions=1,
+)
+# `coin_flips` and `MASKED_SCALE` in one pass, for a dense tensor.
+DROPOUT = Primitive(
+    "dropout",
+    _dropout_layouts,
+    _dropout_launch,
+    [None, lambda grad, mask, scale: apply(MASKED_SCALE, (mask, grad, scale)), None, None],
+    results=("result", "mask"),
+    differentiable=1,
+)
+
+
+def _drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: Sequence[int] | None) -> Tensor:
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
+    layout = input._layout
+    if not training or p == 0 or not layout.numel:
+        return input
+    if not layout.dtype.is_floating_point:
+        raise RuntimeError(f"dropout needs floats, and this is {layout.dtype.name}.")
+    keep = 1 - float(p)
+    scale = 1 / keep if keep else 0.0
+    if mask_shape is None and not inplace and layout.is_dense and layout.device is not meta:
+        return apply(DROPOUT, (take_ticket(None), input, chance_limit(keep), scale))[0]
+    flips = layout.like(dtypes.boolean) if mask_shape is None else layout.resized(mask_shape, dtypes.boolean)
+    return apply(MASKED_SCALE, (coin_flips(flips, None, keep), input, scale), (), (input,) if inplace else ())
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """While training, each element is zeroed with probability `p`, and the others are divided by `1 - p`."""
+    return _drop(input, p, training, inplace, None)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels. The first two dimensions are always the batch and the channels."""
+    if input.ndim < 2 and training and p:
+        raise RuntimeError(f"dropout2d needs at least 2 dimensions, and the shape is {tuple(input.shape)}.")
+    return _drop(input, p, training, inplace, (*input.shape[:2], *[1] * (input.ndim - 2)))

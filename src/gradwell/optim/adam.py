@@ -1,0 +1,129 @@
+"""Adam and AdamW."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradwell.core.dispatch import apply
+from gradwell.core.tensor import Tensor
+from gradwell.ops.arithmetic import ADD
+from gradwell.ops.creation import zeros_like
+from gradwell.ops.updates import Decay, adam_update
+from gradwell.optim.fused import FusedOptimizer, operand, require_nonnegative, step_count
+from gradwell.optim.optimizer import Group, ParamsT
+
+
+class Adam(FusedOptimizer):
+    """Steps along the running mean of the gradient, divided by the root of its running mean square.
+
+    From Kingma and Ba, "Adam: A Method for Stochastic Optimization". With `amsgrad`, the divisor is the
+    largest so far.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        require_nonnegative(lr=lr, epsilon=eps, weight_decay=weight_decay)
+        for index in (0, 1):
+            beta = betas[index]
+            if (isinstance(beta, Tensor) and beta.numel() != 1) or not 0 <= beta < 1:
+                raise ValueError(f"Invalid beta parameter at index {index}: {beta}")
+        defaults = {
+            "lr": lr,
+            "betas": tuple(betas),
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "foreach": foreach,
+            "capturable": capturable,
+            "differentiable": differentiable,
+            "fused": fused,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults)
+
+    def _initialize(self, param: Tensor, group: Group) -> None:
+        state = self.state[param]
+        if "step" not in state:
+            state.update(step=step_count(), exp_avg=zeros_like(param), exp_avg_sq=zeros_like(param))
+        if group["amsgrad"] and "max_exp_avg_sq" not in state:
+            state["max_exp_avg_sq"] = zeros_like(param)
+
+    def _update(self, group: Group) -> None:
+        weight_decay, amsgrad = operand(group["weight_decay"]), bool(group["amsgrad"])
+        decay: Decay = "none"
+        if isinstance(weight_decay, Tensor) or weight_decay:
+            decay = "decoupled" if group["decoupled_weight_decay"] else "coupled"
+        update = adam_update(bool(group["maximize"]), decay, amsgrad)
+        beta1, beta2 = group["betas"]
+        settings = (
+            operand(group["lr"]),
+            weight_decay,
+            1 - operand(beta1),
+            1 - operand(beta2),
+            operand(group["eps"]),
+        )
+        for param in group["params"]:
+            if param._grad is None:
+                continue
+            state = self.state[param]
+            if amsgrad or "step" not in state:
+                self._initialize(param, group)
+            step, moments = state["step"], (param, state["exp_avg"], state["exp_avg_sq"])
+            peak = state["max_exp_avg_sq"] if amsgrad else 0.0
+            apply(ADD, (step, 1), (), (step,))
+            into = (*moments, peak) if amsgrad else moments
+            apply(update, (*moments, peak, param._grad, step, *settings), (), into)
+
+
+class AdamW(Adam):
+    """`Adam` whose weight decay shrinks the parameters directly, and stays out of the running means."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=True,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True

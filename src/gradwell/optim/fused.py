@@ -1,0 +1,80 @@
+"""The frame of the built-in optimisers, which update each parameter with one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradwell.core.devices import cpu
+from gradwell.core.modes import enable_grad, modes
+from gradwell.core.tensor import Tensor
+from gradwell.ops.checks import unsupported
+from gradwell.ops.creation import scalar_tensor
+from gradwell.optim.optimizer import Group, Optimizer, ParamsT
+
+
+def require_nonnegative(**options: float | Tensor) -> None:
+    for name, value in options.items():
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise ValueError(f"Tensor {name} must be 1-element, and this has shape {tuple(value.shape)}.")
+        if not value >= 0:
+            raise ValueError(f"Invalid {'learning rate' if name == 'lr' else name + ' value'}: {value}")
+
+
+def operand(option: float | Tensor) -> float | Tensor:
+    """A hyperparameter as a kernel takes it, so that an int and a float need no second kernel."""
+    return option.reshape(()) if isinstance(option, Tensor) else float(option)
+
+
+def step_count(count: float = 0) -> Tensor:
+    return scalar_tensor(count, device=cpu)
+
+
+class FusedOptimizer(Optimizer):
+    """`foreach`, `fused` and `capturable` choose among PyTorch's implementations. Here there is one."""
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        unsupported(type(self).__name__, differentiable=defaults["differentiable"])
+        if defaults["fused"] and defaults["foreach"]:
+            raise RuntimeError("`fused` and `foreach` cannot be `True` together.")
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What an older PyTorch saved may lack options, and may count steps in a number."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for name, default in self.defaults.items():
+                group.setdefault(name, default)
+        for each in self.state.values():
+            if isinstance(each, dict) and isinstance(each.get("step"), int | float):
+                each["step"] = step_count(each["step"])
+
+    def initialize_state(self) -> None:
+        """Make now the state that the first step would, for each parameter that requires gradients."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param.requires_grad:
+                    self._initialize(param, group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A closure is called first, and its loss is returned."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        was_recording, modes.grad_enabled = modes.grad_enabled, False  # `no_grad`, without its cost
+        try:
+            for group in self.param_groups:
+                if group["differentiable"]:
+                    unsupported(type(self).__name__, differentiable=True)
+                self._update(group)
+        finally:
+            modes.grad_enabled = was_recording
+        return loss
+
+    def _initialize(self, param: Tensor, group: Group) -> None:
+        """Make whatever is missing from a parameter's state."""
+        raise NotImplementedError
+
+    def _update(self, group: Group) -> None:
+        raise NotImplementedError
