@@ -1,1 +1,306 @@
-__all__: list[str] = []
+"""Gathers and scatters along one dimension, and the embedding lookup."""
+
+from __future__ import annotations
+
+import operator
+from functools import cache
+
+from gradwell.core import dtypes
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import Scalar
+from gradwell.core.modes import no_grad
+from gradwell.core.shapes import broadcast, contiguous_format, wrap_dim
+from gradwell.core.tensor import Tensor
+from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.checks import unsupported
+from gradwell.ops.picking import TAKE, Picks, put_
+
+__all__ = [
+    "gather", "index_add", "index_copy", "index_fill", "index_select", "scatter", "scatter_add", "take",
+    "take_along_dim",
+]  # fmt: skip
+
+
+def _at_least_1d(name: str, tensor: Tensor) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name}: expected a tensor, but got {type(tensor).__name__}.")
+    return tensor if tensor._layout.ndim else tensor.unsqueeze(0)
+
+
+def _finish(result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else out._take_result(result)
+
+
+def _contiguous_copy(input: Tensor) -> Tensor:
+    return input.clone(memory_format=contiguous_format)
+
+
+def _require_int64(name: str, index: Tensor, error: type[Exception] = RuntimeError) -> None:
+    if _at_least_1d(name, index).dtype is not dtypes.int64:
+        raise error(f"{name}: expected int64 indices, but got {index.dtype.name}.")
+
+
+@cache
+def _alongside(name: str, dim: int, wraps: bool = False) -> Picks:
+    return Picks(name, (dim,), None, wraps)
+
+
+@method
+@numpy_keywords
+def gather(
+    input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None
+) -> Tensor:
+    """The elements that `index` picks along `dim`: for `dim=1`, `result[i, j] = input[i, index[i, j]]`.
+
+    >>> gw.tensor([[1, 2], [3, 4]]).gather(1, gw.tensor([[1], [0]])).tolist()
+    [[2], [3]]
+    """
+    if sparse_grad:
+        unsupported("gather", sparse_grad=True)
+    source, indices = _at_least_1d("gather", input), _at_least_1d("gather", index)
+    picks = _alongside("gather", wrap_dim(dim, source._layout.ndim))
+    if not indices._layout.numel:
+        return _finish(source.flatten().narrow(0, 0, 0).clone().view(index.shape), out)
+    result = apply(TAKE, (source, indices), (picks,))
+    return _finish(result if indices is index else result.squeeze(0), out)
+
+
+def _scatter_(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor | Scalar, adds: bool) -> Tensor:
+    target, index = _at_least_1d(name, input), _at_least_1d(name, index)
+    picks = _alongside(name, wrap_dim(dim, target.ndim))
+    if not index.numel():
+        index = index.view((0,) * target.ndim)
+        src = src.flatten().narrow(0, 0, 0).view(index.shape) if isinstance(src, Tensor) else src
+    elif isinstance(src, Tensor) and (src := _at_least_1d(name, src)).shape != index.shape:
+        if src.ndim != index.ndim or any(n < m for n, m in zip(src.shape, index.shape)):
+            raise RuntimeError(
+                f"{name}: src of shape {tuple(src.shape)} must have as many dimensions as the index of shape "
+                f"{tuple(index.shape)}, and be no smaller in any."
+            )
+        src = src[tuple(map(slice, index.shape))]
+    put_(target, index, src, picks, adds)
+    return input
+
+
+@method
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Scalar | None = None,
+    *,
+    value: Scalar | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """The reverse of `gather`: for `dim=1`, `input[i, index[i, j]] = src[i, j]`. The last duplicate stays.
+
+    `src` may be a number, and `reduce="add"` adds instead of replacing.
+    """
+    if reduce not in (None, "add"):
+        error = NotImplementedError if reduce == "multiply" else RuntimeError
+        raise error(f"scatter: reduce={reduce!r} isn't supported. It may be None or 'add'.")
+    given = [each for each in (src, value) if each is not None]
+    if len(given) != 1:
+        raise TypeError(f"scatter takes one of `src` and `value`, and got {len(given)}.")
+    return _scatter_("scatter", input, dim, index, given[0], reduce == "add")
+
+
+@method
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """For `dim=1`, `input[i, index[i, j]] += src[i, j]`. Duplicates are added in the order of the index."""
+    return _scatter_("scatter_add", input, dim, index, _at_least_1d("scatter_add", src), True)
+
+
+def _slices(
+    name: str, input: Tensor, dim: int, index: Tensor, error: type[Exception] = IndexError
+) -> tuple[Tensor, Tensor, Picks]:
+    """A tensor, an index and the picks for whole slices along `dim`."""
+    tensor, index = _at_least_1d(name, input), _at_least_1d(name, index)
+    if index.ndim != 1:
+        wrong = RuntimeError if name == "index_fill" else IndexError
+        raise wrong(f"{name}: the index must be a vector, and it has shape {tuple(index.shape)}.")
+    dim = wrap_dim(dim, tensor.ndim)
+    return tensor, index, Picks(name, (dim,), dim, wraps=name == "index_fill", error=error)
+
+
+@method
+@numpy_keywords
+def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The slices along `dim` that a vector of indices picks, in its order."""
+    source, index, picks = _slices("index_select", input, dim, index)
+    if source is not input and len(index) != 1:
+        raise RuntimeError(f"index_select: a 0-d tensor takes one index, and got {len(index)}.")
+    if picks.place:
+        picks = picks._replace(error=RuntimeError)
+    result = apply(TAKE, (source, index), (picks,))
+    return _finish(result if source is input else result.squeeze(0), out)
+
+
+def _put_slices_(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Tensor:
+    target, index, picks = _slices(name, input, dim, index)
+    source, wanted = _at_least_1d(name, source), list(target.shape)
+    wanted[picks.dims[0]] = len(index)
+    if list(source.shape) != wanted:
+        miscounted = source.ndim != target.ndim or source.size(dim) != len(index)
+        raise (IndexError if miscounted and not adds else RuntimeError)(
+            f"{name}: expected a source of shape {tuple(wanted)}, but got {tuple(source.shape)}."
+        )
+    put_(
+        target, index, source, picks._replace(error=RuntimeError) if adds and target.ndim > 1 else picks, adds
+    )
+    return input
+
+
+@method
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
+    """Add `alpha` times each slice of `source` along `dim` to the slice that `index` names for it."""
+    if alpha != 1:
+        source = source * source.new_full((), alpha)
+    return _put_slices_("index_add", input, dim, index, source, True)
+
+
+@method
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Copy each slice of `source` along `dim` to the slice that `index` names for it."""
+    _require_int64("index_copy", index)
+    return _put_slices_("index_copy", input, dim, index, source, False)
+
+
+@method
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
+    """Fill the slices along `dim` that `index` names with a number, or the value of a 0-d tensor."""
+    _require_int64("index_fill", index, IndexError)
+    target, index, picks = _slices("index_fill", input, dim, index)
+    if not isinstance(value, Tensor):
+        put_(target, index, value, picks)
+        return input
+    if value.ndim:
+        raise RuntimeError(
+            f"index_fill takes a 0-d tensor as its value, and this has shape {tuple(value.shape)}."
+        )
+    # Through a mask, so that a slice that is named twice counts once in the value's gradient.
+    chosen = index.new_zeros(target.size(dim), dtype=dtypes.boolean).index_fill_(0, index, True)
+    target.masked_fill_(
+        chosen.view(-1 if len(chosen) else 0, *[1] * (target.ndim - 1 - picks.dims[0])), value
+    )
+    return input
+
+
+@method
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Scalar | None = None,
+    *,
+    value: Scalar | None = None,
+    reduce: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`Tensor.scatter_` on a copy of `input`."""
+    return _finish(scatter_(_contiguous_copy(input), dim, index, src, value=value, reduce=reduce), out)
+
+
+@method
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`Tensor.scatter_add_` on a copy of `input`."""
+    return _finish(scatter_add_(_contiguous_copy(input), dim, index, src), out)
+
+
+@method
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1, out: Tensor | None = None
+) -> Tensor:
+    """`Tensor.index_add_` on a copy of `input`."""
+    return _finish(index_add_(_contiguous_copy(input), dim, index, source, alpha=alpha), out)
+
+
+@method
+def index_copy(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
+) -> Tensor:
+    """`Tensor.index_copy_` on a copy of `input`."""
+    return _finish(index_copy_(_contiguous_copy(input), dim, index, source), out)
+
+
+@method
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
+    """`Tensor.index_fill_` on a copy of `input`."""
+    return index_fill_(input.clone(), dim, index, value)
+
+
+_FLAT = Picks("take", (0,), 0, wraps=True, error=IndexError)
+
+
+@method
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements at these positions of the flattened tensor, in the shape of `index`."""
+    _require_int64("take", index)
+    return _finish(apply(TAKE, (input.reshape(input.numel()), index), (_FLAT,)), out)
+
+
+@method
+def take_along_dim(
+    input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """`gather`, with the other dimensions broadcast, for indices such as `argsort`'s. Flat without `dim`."""
+    _require_int64("take_along_dim", indices)
+    if dim is None:
+        return gather(input.flatten(), 0, indices.flatten(), out=out)
+    if input.ndim != indices.ndim:
+        raise RuntimeError(
+            f"take_along_dim: the shapes {tuple(input.shape)} and {tuple(indices.shape)} differ in length."
+        )
+    dim = wrap_dim(dim, input.ndim)
+    if not input.ndim:
+        return gather(input, 0, indices, out=out)
+    shape = broadcast("take_along_dim", [(*x.shape[:dim], 1, *x.shape[dim + 1 :]) for x in (input, indices)])
+    operands = [x.expand(*shape[:dim], -1, *shape[dim + 1 :]) for x in (input, indices)]
+    return _finish(apply(TAKE, operands, (_alongside("take_along_dim", dim, True),)), out)
+
+
+_ROWS = Picks("embedding", (0,), 0, error=IndexError)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The row of `weight` for each index in `input`.
+
+    The row `padding_idx` gets no gradient. With `max_norm`, picked rows that are longer than that are first
+    scaled down, in `weight` itself.
+    """
+    if sparse or scale_grad_by_freq:
+        unsupported("embedding", sparse=sparse, scale_grad_by_freq=scale_grad_by_freq)
+    if weight.ndim != 2:
+        raise RuntimeError(f"embedding: 'weight' must be 2-D, and it has shape {tuple(weight.shape)}.")
+    picks = _ROWS
+    if padding_idx is not None:
+        if not -len(weight) <= operator.index(padding_idx) < len(weight):
+            raise AssertionError(
+                f"embedding: padding_idx {padding_idx} must be within the {len(weight)} rows."
+            )
+        picks = picks._replace(frozen=operator.index(padding_idx) % len(weight))
+    if max_norm is not None:
+        with no_grad():
+            rows = apply(TAKE, (weight, input), (_ROWS,))
+            norms = rows.norm(norm_type, -1, keepdim=True)
+            put_(weight, input, rows * (max_norm / (norms + 1e-7)).masked_fill(~(norms > max_norm), 1), _ROWS)
+    return apply(TAKE, (weight, input), (picks,))
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """For each class number, an int64 row that is 1 there and 0 elsewhere. By default the largest just fits."""
+    _require_int64("one_hot", tensor)
+    if num_classes == -1 and tensor.numel():
+        num_classes = int(tensor.max()) + 1
+    if num_classes < 1:
+        raise RuntimeError(f"one_hot: the number of classes must be positive, and it is {num_classes}.")
+    rows = tensor.new_zeros(*tensor.shape, num_classes)
+    return _scatter_("one_hot", rows, -1, tensor.unsqueeze(-1), 1, False)

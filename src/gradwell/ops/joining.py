@@ -1,1 +1,340 @@
-__all__: list[str] = []
+"""Joining tensors end to end, cutting them into views, and padding them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from gradwell.core import dtypes
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import Scalar, promote_types
+from gradwell.core.layout import Layout
+from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import Ints, contiguous_format, format_order, integers, wrap_dim
+from gradwell.core.tensor import Tensor
+from gradwell.ops.attach import aliases, method, numpy_keywords
+from gradwell.ops.checks import require_tensors
+from gradwell.ops.copying import launch_copy
+from gradwell.ops.creation import full
+from gradwell.ops.views import SELECT, SLICE, slice_along
+from gradwell.runtime.kernel import Launch
+
+__all__ = [
+    "cat", "chunk", "concat", "concatenate", "hstack", "split", "split_with_sizes", "stack", "tensor_split",
+    "vstack",
+]  # fmt: skip
+
+_SKIPPED = (0,)  # `cat` passes over an empty vector, whatever shape the others have
+_MOST_PIECES = 1 << 28  # more views than this would not fit in memory
+
+
+def _result_layout(parts: Sequence[Layout], shape: Ints, formatted: Sequence[Layout]) -> Layout:
+    formats = {part.suggested_format for part in formatted}
+    order = format_order(len(shape), formats.pop() if len(formats) == 1 else contiguous_format)
+    return parts[0].resized(shape, functools.reduce(promote_types, {part.dtype for part in parts}), order)
+
+
+def _cat_layout(*parts: Layout, dim: int) -> Layout:
+    require_tensors("cat", *parts)
+    first = next((part for part in parts if part.shape != _SKIPPED), None)
+    for position, part in enumerate(parts):
+        if not part.ndim:
+            raise RuntimeError(f"cat: zero-dimensional tensor (at position {position}) cannot be joined")
+    if first is None:
+        return _result_layout(parts, _SKIPPED, parts)
+    dim, total = wrap_dim(dim, first.ndim), 0
+    before, after = first.shape[:dim], first.shape[dim + 1 :]
+    for position, part in enumerate(parts):
+        if part.shape == _SKIPPED:
+            continue
+        if part.ndim != first.ndim or (part.shape[:dim], part.shape[dim + 1 :]) != (before, after):
+            raise RuntimeError(
+                f"cat: Sizes of tensors must match except in dimension {dim}, but tensor {position} has shape "
+                f"{part.shape} and an earlier one has {first.shape}."
+            )
+        total += part.shape[dim]
+    return _result_layout(parts, (*before, total, *after), parts)
+
+
+def _stack_layout(*parts: Layout, dim: int) -> Layout:
+    require_tensors("stack", *parts)
+    shape = parts[0].shape
+    for position, part in enumerate(parts):
+        if part.shape != shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(shape)} at entry 0 and "
+                f"{list(part.shape)} at entry {position}"
+            )
+    dim = wrap_dim(dim, len(shape) + 1)
+    slices = [
+        part.viewed(
+            (*shape[:dim], 1, *shape[dim:]),
+            (*part.strides[:dim], shape[dim] * part.strides[dim] if shape[dim:] else 1, *part.strides[dim:]),
+        )
+        for part in set(parts)
+    ]
+    return _result_layout(parts, (*shape[:dim], len(parts), *shape[dim:]), slices)
+
+
+def _copies(parts: Sequence[Layout], out: Layout, strides: Ints, starts: Sequence[int]) -> Launch:
+    """Copy each part into `out`, with these strides, from its start on."""
+    launches = {part: launch_copy(part, out.viewed(part.shape, strides)) for part in set(parts) if part.numel}
+    steps = [
+        (launches[part], position, start * out.dtype.itemsize)
+        for position, (part, start) in enumerate(zip(parts, starts))
+        if part.numel
+    ]
+
+    def launch(*addresses: int) -> None:
+        for copy, position, offset in steps:
+            copy(addresses[position], addresses[-1] + offset)
+
+    return launch
+
+
+def _starts(parts: Sequence[Layout], dim: int) -> list[int]:
+    return [0, *itertools.accumulate(0 if part.shape == _SKIPPED else part.shape[dim] for part in parts)]
+
+
+def _cat_launch(*layouts: Layout, dim: int) -> Launch:
+    *parts, out = layouts
+    return _copies(parts, out, out.strides, [start * out.strides[dim] for start in _starts(parts, dim)])
+
+
+def _stack_launch(*layouts: Layout, dim: int) -> Launch:
+    *parts, out = layouts
+    strides = list(out.strides)
+    step = strides.pop(dim)
+    return _copies(parts, out, tuple(strides), [position * step for position in range(len(parts))])
+
+
+def _uncat(grad: Tensor, layouts: Sequence[Layout], needs: Sequence[bool], dim: int) -> list[Tensor | None]:
+    def piece(part: Layout, start: int) -> Tensor:
+        if part.shape == _SKIPPED:
+            return grad.new_zeros(_SKIPPED)
+        return apply(SLICE, (grad, start), (dim % part.ndim, part.shape[dim], 1))
+
+    starts = _starts(layouts, dim)
+    return [piece(part, start) if need else None for need, part, start in zip(needs, layouts, starts)]
+
+
+def _unstack(grad: Tensor, needs: Sequence[bool], dim: int) -> list[Tensor | None]:
+    return [apply(SELECT, (grad, at), (dim % grad.ndim,)) if need else None for at, need in enumerate(needs)]
+
+
+CAT = Primitive("cat", _cat_layout, _cat_launch, _uncat)
+STACK = Primitive("stack", _stack_layout, _stack_launch, _unstack)
+
+
+def _join(primitive: Primitive, tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor:
+    if not isinstance(tensors, tuple | list):
+        raise TypeError(
+            f"{primitive.name}: expected a list or tuple of tensors, not {type(tensors).__name__}."
+        )
+    if not tensors:
+        raise (ValueError if primitive is CAT else RuntimeError)(
+            f"{primitive.name}: expected a non-empty list of tensors."
+        )
+    result = apply(primitive, tensors, (operator.index(dim),))
+    return result if out is None else out._take_result(result)
+
+
+@numpy_keywords
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Tensors joined along a dimension, which is the only one in which their shapes may differ.
+
+    >>> gw.cat([gw.tensor([1, 2]), gw.tensor([3])])
+    tensor([1, 2, 3])
+    """
+    return _join(CAT, tensors, dim, out)
+
+
+concat = concatenate = cat
+
+
+@numpy_keywords
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Tensors of one shape, joined along a new dimension."""
+    return _join(STACK, tensors, dim, out)
+
+
+def _with_dims(name: str, tensors: Sequence[Tensor], ndim: int) -> list[Tensor]:
+    if not isinstance(tensors, tuple | list) or not all(isinstance(each, Tensor) for each in tensors):
+        raise TypeError(f"{name}: expected a list or tuple of tensors.")
+    if not tensors:
+        raise RuntimeError(f"{name}: expected a non-empty list of tensors.")
+    return [each[(None,) * (ndim - each.ndim)] for each in tensors]
+
+
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Tensors side by side: joined along dimension 1, or end to end if they are vectors."""
+    parts = _with_dims("hstack", tensors, 1)
+    return cat(parts, int(parts[0].ndim > 1), out=out)
+
+
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Tensors joined along dimension 0, with each vector as one row."""
+    return cat(_with_dims("vstack", tensors, 2), out=out)
+
+
+def _cut_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
+    """A dimension and its size."""
+    shape = input._layout.shape
+    if not shape:
+        raise RuntimeError(f"{name} expects at least a 1-dimensional tensor")
+    dim = wrap_dim(dim, len(shape))
+    return dim, shape[dim]
+
+
+def _piece_count(name: str, count: int) -> int:
+    if not 0 < operator.index(count) <= _MOST_PIECES:
+        raise RuntimeError(
+            f"{name}: the number of pieces must be from 1 to {_MOST_PIECES}, and it is {count}."
+        )
+    return operator.index(count)
+
+
+def _pieces(input: Tensor, dim: int, sizes: Sequence[int]) -> tuple[Tensor, ...]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return tuple([apply(SLICE, (input, start), (dim, size, 1)) for size, start in zip(sizes, starts)])
+
+
+@method
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces of a dimension, with these sizes."""
+    (dim, size), sizes = _cut_dim("split", input, dim), integers((split_sizes,))
+    if sum(sizes) != size or min(sizes, default=0) < 0:
+        raise RuntimeError(
+            f"split: the sizes {list(sizes)} must not be negative, and must sum to {size}, the size of "
+            f"dimension {dim}."
+        )
+    return _pieces(input, dim, sizes)
+
+
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces of a dimension: of the listed sizes, or of one size and then the rest.
+
+    >>> gw.split(gw.tensor([1, 2, 3]), 2)
+    (tensor([1, 2]), tensor([3]))
+    """
+    if isinstance(split_size_or_sections, Sequence):
+        return split_with_sizes(tensor, split_size_or_sections, dim)
+    (dim, size), each = _cut_dim("split", tensor, dim), operator.index(split_size_or_sections)
+    if each < 0 or (size and not each):
+        raise RuntimeError(f"split: a dimension of size {size} can't be cut into pieces of size {each}.")
+    whole = _piece_count("split", -(-size // each) if size else 1) - 1
+    return _pieces(tensor, dim, [each] * whole + [size - each * whole])
+
+
+def _split_method(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces of a dimension: of the listed sizes, or of one size and then the rest."""
+    return split(input, split_size, dim)
+
+
+aliases(_split_method, "split")
+
+
+@method
+@numpy_keywords
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views of consecutive pieces of a dimension, of which only the last may be smaller."""
+    (dim, size), chunks = _cut_dim("chunk", input, dim), _piece_count("chunk", chunks)
+    return split(input, -(-size // chunks), dim) if size else _pieces(input, dim, [0] * chunks)
+
+
+@method
+@numpy_keywords
+def tensor_split(
+    input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views of a dimension cut at these indices, or into exactly this many nearly equal pieces."""
+    dim, size = _cut_dim("tensor_split", input, dim)
+    cuts: Any = indices_or_sections
+    if isinstance(cuts, Tensor):
+        if cuts.dtype is not dtypes.int64 or cuts.ndim > 1:
+            raise RuntimeError(
+                f"tensor_split: expected 0-d or 1-d int64, not {cuts.dtype.name} {tuple(cuts.shape)}."
+            )
+        cuts = cuts.tolist()
+    if isinstance(cuts, Sequence):
+        bounds = itertools.pairwise((0, *integers((cuts,)), size))
+        return tuple(slice_along(input, dim, slice(*each)) for each in bounds)
+    count = _piece_count("tensor_split", cuts)
+    each, longer = divmod(size, count)
+    return _pieces(input, dim, [each + 1] * longer + [each] * (count - longer))
+
+
+def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
+    """Without what negative padding takes away."""
+    if before >= 0 and after >= 0:
+        return input
+    return input.narrow(dim, max(-before, 0), input.size(dim) + min(before, 0) + min(after, 0))
+
+
+def _pad_with_value(input: Tensor, sides: dict[int, tuple[int, int]], value: Scalar) -> Tensor:
+    shape, inside = list(input.shape), [slice(None)] * input.ndim
+    memory_format = input._layout.suggested_format
+    for dim, (before, after) in sides.items():
+        if shape[dim] + min(before, 0) + min(after, 0) < 0:
+            raise RuntimeError(f"pad: {(before, after)} takes more than the {shape[dim]} of dimension {dim}.")
+        input = _cropped(input, dim, before, after)
+        shape[dim] += before + after
+        inside[dim] = slice(max(before, 0), shape[dim] - max(after, 0))
+    if all(max(each) <= 0 for each in sides.values()):
+        return input.clone()
+    result = full(shape, value, dtype=input.dtype, device=input.device, memory_format=memory_format)
+    result[tuple(inside)] = input
+    return result
+
+
+def _pad_from_edges(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    size = input.size(dim)
+    if mode == "circular":
+        input = _cropped(input, dim, before, after)
+    most = {"reflect": size - 1, "circular": input.size(dim), "replicate": max(before, after)}[mode]
+    if not size or max(before, after) > most or size + before + after < (mode != "circular"):
+        raise RuntimeError(
+            f"pad: dimension {dim} of size {size} can't take {(before, after)} in mode {mode!r}."
+        )
+    left, right = max(before, 0), max(after, 0)
+    if mode == "circular":
+        return cat([input.narrow(dim, most - left, left), input, input.narrow(dim, 0, right)], dim)
+    if mode == "reflect":
+        ends = [input.narrow(dim, 1, left).flip(dim), input.narrow(dim, size - 1 - right, right).flip(dim)]
+    else:
+        ends = [
+            input.narrow(dim, edge, 1).expand(*input.shape[:dim], width, *input.shape[dim + 1 :])
+            for edge, width in ((0, left), (size - 1, right))
+        ]
+    whole = cat([ends[0], input, ends[1]], dim)
+    return whole if min(before, after) >= 0 else _cropped(whole, dim, before, after).contiguous()
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar | None = None) -> Tensor:
+    """A tensor grown at both ends of its last dimensions, or cut where a number is negative.
+
+    `pad` is (before, after) for the last dimension, then for the one before it, and so on. The mode is
+    "constant" (`value`, or 0), "reflect", "replicate" or "circular". The last three pad all dimensions but
+    the first one or two.
+    """
+    widths = integers((pad,))
+    if len(widths) % 2 or len(widths) > 2 * input.ndim:
+        raise RuntimeError(
+            f"pad: {list(widths)} must be pairs, at most one for each of {input.ndim} dimensions."
+        )
+    sides = dict(zip(reversed(range(input.ndim)), zip(widths[::2], widths[1::2])))
+    if mode == "constant":
+        return _pad_with_value(input, sides, 0 if value is None else value)
+    if value:
+        raise RuntimeError(f"pad: the mode {mode!r} takes no value, and got {value}.")
+    if mode not in ("reflect", "replicate", "circular") or not sides or input.ndim - len(sides) not in (1, 2):
+        raise NotImplementedError(
+            f"pad: the mode {mode!r} can't pad {len(sides)} of {input.ndim} dimensions. 'reflect', "
+            "'replicate' and 'circular' pad all but the first one or two."
+        )
+    for dim, (before, after) in sides.items():
+        input = _pad_from_edges(input, dim, before, after, mode)
+    return input
