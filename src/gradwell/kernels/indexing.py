@@ -51,13 +51,13 @@ class Lookup(NamedTuple):
         return sum(self.coordinate(at, axis) * axis.stride for axis in self.axes)
 
 
-def _for_each(shape: tuple[int, ...], visit: Callable[..., Any], at: tuple[int, ...]) -> None:
+def for_each(shape: tuple[int, ...], visit: Callable[..., Any], at: tuple[int, ...]) -> None:
     """Call `visit` with `at` followed by each position in `shape`, in row-major order."""
     if len(shape) == 0:
         visit(at)
     else:
         for position in range(shape[0]):
-            _for_each(shape[1:], visit, (*at, position))
+            for_each(shape[1:], visit, (*at, position))
 
 
 @kernel
@@ -132,7 +132,7 @@ def write_indexed(
                 for column in lanes(left, min(left + block, count)):
                     write((*at, column), start)
 
-        _for_each(in_order, visit, task[:-2])
+        for_each(in_order, visit, task[:-2])
 
 
 @kernel

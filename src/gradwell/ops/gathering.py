@@ -296,7 +296,7 @@ def embedding(
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """For each class number, an int64 row that is 1 there and 0 elsewhere. By default the largest just fits."""
+    """For each class number, an int64 row that is 1 there and 0 elsewhere. -1 means as many as needed."""
     _require_int64("one_hot", tensor)
     if num_classes == -1 and tensor.numel():
         num_classes = int(tensor.max()) + 1

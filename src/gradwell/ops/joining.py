@@ -42,7 +42,7 @@ def _cat_layout(*parts: Layout, dim: int) -> Layout:
     first = next((part for part in parts if part.shape != _SKIPPED), None)
     for position, part in enumerate(parts):
         if not part.ndim:
-            raise RuntimeError(f"cat: zero-dimensional tensor (at position {position}) cannot be joined")
+            raise RuntimeError(f"cat: zero-dimensional tensor at position {position} cannot be joined")
     if first is None:
         return _result_layout(parts, _SKIPPED, parts)
     dim, total = wrap_dim(dim, first.ndim), 0
