@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gradwell.core.dtypes import float64
+from gradwell.core.dtypes import boolean, float64
 from gradwell.core.modes import no_grad
 from gradwell.core.tensor import Tensor
-from gradwell.ops.creation import empty, empty_like
-from gradwell.ops.interchange import from_numpy
+from gradwell.ops.creation import empty, empty_like, ones_like
+from gradwell.ops.interchange import as_array, from_numpy
 
 __all__ = [
     "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
     "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
+
+# In deviations from the mean. Further out, erf is too near 1 to be inverted accurately.
+_TAIL = 4
 
 _CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
 _GAINS = dict.fromkeys(["linear", "sigmoid", *_CONVOLUTIONS], 1.0) | {
@@ -69,15 +72,30 @@ def trunc_normal_(
     generator: Any = None,
 ) -> Tensor:
     """Draw from the part of a normal distribution that lies within [a, b]."""
-    low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
-    # Inverting the distribution in float64 holds to about 7 deviations from the mean.
-    if not high - low > 1e-12:
-        raise ValueError(f"trunc_normal_: [{a}, {b}] holds next to none of a normal with {mean=} and {std=}.")
-    # erfinv is infinite at -1 and 1.
-    low, high = max(low, math.nextafter(-1, 0)), min(high, math.nextafter(1, 0))
+    if not (std > 0 and a < b):
+        raise ValueError(f"trunc_normal_ needs std > 0 and a < b, and got {std=}, {a=} and {b=}.")
+    low, high = (a - mean) / std, (b - mean) / std
+    if low + high < 0:  # mirrored, so that any tail is the upper one
+        low, high, std = -high, -low, -std
     with no_grad():
-        draws = empty_like(tensor, dtype=float64).uniform_(low, high, generator=generator)
-        return tensor.copy_((draws.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+        draws = empty_like(tensor, dtype=float64)
+        if low > _TAIL and not tensor.is_meta:
+            _fill_from_tail(draws, low, high, generator)
+        else:
+            edge = math.nextafter(1, 0)  # erfinv is infinite at 1
+            first, last = (min(max(math.erf(end / math.sqrt(2)), -edge), edge) for end in (low, high))
+            draws = draws.uniform_(first, last, generator=generator).erfinv() * math.sqrt(2)
+        return tensor.copy_((draws * std + mean).clamp(a, b))
+
+
+def _fill_from_tail(draws: Tensor, low: float, high: float, generator: Any) -> None:
+    """Marsaglia's method: propose from the density x exp(-x² / 2), and accept with probability low / x."""
+    beyond = math.exp((low - high) * (low + high) / 2)
+    pending = ones_like(draws, dtype=boolean)
+    while as_array(pending).any():
+        proposed = (low**2 - 2 * empty_like(draws).uniform_(beyond, 1, generator=generator).log()).sqrt()
+        draws.copy_(proposed.where(pending, draws))
+        pending &= empty_like(draws).uniform_(generator=generator) * proposed >= low
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

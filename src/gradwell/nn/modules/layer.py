@@ -7,6 +7,7 @@ from typing import Any
 
 from gradwell.core.devices import DeviceLike
 from gradwell.core.dtypes import DType
+from gradwell.core.shapes import Dims, Ints
 from gradwell.nn.modules.module import Module
 from gradwell.nn.parameter import Parameter
 from gradwell.ops.creation import empty
@@ -19,7 +20,17 @@ def new_parameter(
     return Parameter(empty(tuple(shape), device=device, dtype=dtype)) if wanted else None
 
 
-def settings(layer: Module, *always: str, **defaults: Any) -> list[str]:
+def per_dimension(value: Dims, count: int) -> Ints:
+    """One number repeated for each of `count` dimensions, or a sequence as it is."""
+    return tuple(value) if isinstance(value, Iterable) else (value,) * count
+
+
+def settings(layer: Module, *always: str, **defaults: Any) -> str:
     """`name=value` for some attributes: those in `always`, and the others where they aren't the default."""
     changed = [name for name, default in defaults.items() if getattr(layer, name) != default]
-    return [f"{name}={getattr(layer, name)}" for name in (*always, *changed)]
+    return ", ".join(f"{name}={getattr(layer, name)}" for name in (*always, *changed))
+
+
+def listed(*parts: object) -> str:
+    """The parts of an `extra_repr`, less the empty ones."""
+    return ", ".join(filter(None, map(str, parts)))

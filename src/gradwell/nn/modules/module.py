@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gradwell.core import dtypes
 from gradwell.core.devices import DeviceLike, resolve
@@ -65,8 +65,12 @@ class Module(Hookable, Stateful):
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
-    __getattr__ = find_member
-    __dir__ = visible_names
+    if TYPE_CHECKING:  # checkers honour only a `def`
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+        __getattr__, __dir__ = find_member, visible_names
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = self.__dict__

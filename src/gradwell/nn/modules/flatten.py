@@ -1,0 +1,43 @@
+"""Layers that merge or split dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradwell.core.tensor import Tensor
+from gradwell.nn.modules.layer import settings
+from gradwell.nn.modules.module import Module
+
+__all__ = ["Flatten", "Unflatten"]
+
+
+class Flatten(Module):
+    """Merges a range of dimensions into one: by default, all but the batch's."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        super().__init__()
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
+
+    def extra_repr(self) -> str:
+        return settings(self, "start_dim", "end_dim")
+
+
+class Unflatten(Module):
+    """Splits one dimension into several, of the given sizes. One of them may be -1."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        if not isinstance(unflattened_size, tuple | list) or not all(
+            isinstance(size, int) for size in unflattened_size
+        ):
+            raise TypeError(f"unflattened_size must be a tuple of ints, not {unflattened_size!r}.")
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
+
+    def extra_repr(self) -> str:
+        return settings(self, "dim", "unflattened_size")
