@@ -11,6 +11,7 @@ from math import pi as pi
 from gradwell import autograd as autograd
 from gradwell import nn as nn
 from gradwell import optim as optim
+from gradwell import serialization as serialization
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device
@@ -38,6 +39,8 @@ from gradwell.runtime.allocator import OutOfMemoryError as OutOfMemoryError
 from gradwell.runtime.allocator import empty_cache as empty_cache
 from gradwell.runtime.native import get_num_threads as get_num_threads
 from gradwell.runtime.native import set_num_threads as set_num_threads
+from gradwell.serialization import load as load
+from gradwell.serialization import save as save
 
 __version__ = "0.1.0"
 
