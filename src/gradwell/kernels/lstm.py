@@ -1,0 +1,212 @@
+"""The time loop of an LSTM layer, and of its gradient. Each is one launch, with a fork-join a step.
+
+The recurrent weights are packed once. A task owns a few hidden units: it multiplies for just those, and
+updates them while the sums are in L1. All tensors are contiguous, and the gates are in the order i, f, g, o.
+"""
+
+from typing import NamedTuple
+
+from gradwell.compiler.language import (
+    Buffer,
+    Vector,
+    fma,
+    lanes,
+    load,
+    prefetch,
+    scratch,
+    store,
+    target,
+    tasks,
+    unroll,
+)
+from gradwell.compiler.maths import sigmoid, tanh
+from gradwell.kernels.matrix_copies import copy_rows
+from gradwell.kernels.tiles import Matrix, Write, add_scaled, multiply_block, pack_panels, zero_tile
+from gradwell.kernels.vectors import ceil_div, even_block, round_up
+from gradwell.runtime.kernel import kernel
+
+_UNIT_BYTES = 64  # of hidden units in a task: a cache line, and with four gates whole panels on every target
+_TASK_ROWS = 96  # of the batch, at most
+_FEW_ROWS = 2  # up to this batch size a register tile would be mostly padding
+_UPDATE_CYCLES = 6  # for one hidden unit of one row
+
+
+class Sizes(NamedTuple):
+    steps: int
+    batch: int
+    hidden: int
+    reverse: int
+
+    def first_row(self, step: int) -> int:
+        """Where a step's rows start, in a tensor of (time, batch, ...)."""
+        return (self.steps - 1 - step if self.reverse != 0 else step) * self.batch
+
+
+def _multiply_few_rows(a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write) -> None:
+    """`multiply_block` for whole panels, a row at a time. Interleaved sums hide the latency of adding."""
+    dtype, vectors = panels.dtype, target().tile_vectors
+    width, panel, parts = target().lanes(dtype), target().tile_columns(dtype), 8 // vectors
+    whole = depth - depth % parts
+    for column in range(0, columns, panel):
+        for row in range(rows):
+
+            def add(sums: list[Vector], k: int) -> Vector:
+                terms = [load(panels, column * depth + k * panel + v * width, width) for v in range(vectors)]
+                return add_scaled(sums, a.at(row, k).data[0], terms)
+
+            tile: Vector = zero_tile(dtype, parts, vectors)
+            for k in range(0, whole, parts):
+                tile = [add(sums, k + part) for part, sums in enumerate(tile)]
+            totals = [sum(sums[v] for sums in tile) for v in range(vectors)]
+            for k in range(whole, depth):
+                totals = add(totals, k)
+            for v in unroll(vectors):
+                write(row, column + v * width, totals[v], None)
+
+
+def _multiply(a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write) -> None:
+    if rows <= _FEW_ROWS:
+        _multiply_few_rows(a, panels, rows, depth, columns, write)
+    else:
+        multiply_block(a, panels, rows, depth, columns, write)
+
+
+def _pack_gates(weight: Buffer, packed: Buffer, hidden: int, units: int) -> None:
+    """For each block of units, the transposed weights of its four gates side by side."""
+    for block in tasks(ceil_div(hidden, units), cost=4 * units * hidden):
+        gathered = scratch(weight.dtype, 4 * units * hidden)
+        for column in range(4 * units):
+            row = column // units * hidden + min(block * units + column % units, hidden - 1)
+            copy_rows(
+                Matrix(weight + row * hidden, 0, 1), Matrix(gathered + column * hidden, 0, 1), 1, hidden
+            )
+        pack_panels(Matrix(gathered, 1, hidden), packed + block * 4 * units * hidden, hidden, 4 * units)
+
+
+@kernel
+def lstm(
+    projected: Buffer,
+    h0: Buffer | None,
+    c0: Buffer,
+    weight: Buffer | None,
+    output: Buffer,
+    h_n: Buffer,
+    c_n: Buffer,
+    gates: Buffer | None,
+    cells: Buffer | None,
+    sizes: Sizes,
+) -> None:
+    """`projected` is the input's part of the gates, or all of them where there is no `weight`.
+
+    `gates`, after their activations, and `cells` are kept for the gradient.
+    """
+    dtype, (steps, batch, hidden, _) = output.dtype, sizes
+    units, height = _UNIT_BYTES // dtype.itemsize, even_block(batch, _TASK_ROWS, target().tile_rows)
+    blocks, cycles = ceil_div(hidden, units), min(height, batch) * units * _UPDATE_CYCLES
+    if weight is not None:
+        packed = scratch(dtype, blocks * 4 * units * hidden)
+        _pack_gates(weight, packed, hidden, units)
+        cycles += max(min(height, batch), 4) * 4 * units * hidden // (2 * target().lanes(dtype))
+    copy_rows(Matrix(c0, 0, 1), Matrix(c_n, 0, 1), 1, batch * hidden)
+
+    for step in range(steps):
+        for block, part in tasks(blocks, ceil_div(batch, height), cost=cycles):
+            unit, top = block * units, part * height
+            rows, now = min(height, batch - top), sizes.first_row(step) + top
+            if weight is not None:
+                sums = scratch(dtype, rows * 4 * units)
+
+                def write(i: int, j: int, value: Vector, count: int | None) -> None:
+                    store(sums, i * 4 * units + j, value)
+                    # The update strides through these, where no hardware prefetcher would follow.
+                    ahead = ((now + i) * 4 + j // units) * hidden + unit
+                    prefetch(projected, ahead)
+                    if gates is not None:
+                        prefetch(gates, ahead)
+
+                h = Matrix(h0 if step == 0 else output + sizes.first_row(step - 1) * hidden, hidden, 1)
+                _multiply(h.at(top, 0), packed + unit * 4 * hidden, rows, hidden, 4 * units, write)
+            for row in range(rows):
+                state, at = (top + row) * hidden + unit, (now + row) * hidden + unit
+                first_gate = (now + row) * 4 * hidden + unit
+                for j in lanes(min(units, hidden - unit)):
+                    totals = [projected[first_gate + k * hidden + j] for k in range(4)]
+                    if weight is not None:
+                        totals = [total + sums[(row * 4 + k) * units + j] for k, total in enumerate(totals)]
+                    i, f, g, o = sigmoid(totals[0]), sigmoid(totals[1]), tanh(totals[2]), sigmoid(totals[3])
+                    c = fma(f, c_n[state + j], i * g)
+                    c_n[state + j], output[at + j] = c, o * tanh(c)
+                    if gates is not None and cells is not None:
+                        cells[at + j] = c
+                        for k, gate in enumerate((i, f, g, o)):
+                            gates[first_gate + k * hidden + j] = gate
+    last = output + sizes.first_row(steps - 1) * hidden
+    copy_rows(Matrix(last, 0, 1), Matrix(h_n, 0, 1), 1, batch * hidden)
+
+
+@kernel
+def lstm_backward(
+    grad_output: Buffer,
+    grad_h_n: Buffer,
+    grad_c_n: Buffer,
+    gates: Buffer,
+    cells: Buffer,
+    c0: Buffer,
+    weight: Buffer | None,
+    grad_projected: Buffer,
+    grad_h0: Buffer,
+    grad_c0: Buffer,
+    sizes: Sizes,
+) -> None:
+    """`grad_c0` carries the cell's gradient back through time. A last step, -1, only multiplies."""
+    dtype, (steps, batch, hidden, _) = gates.dtype, sizes
+    panel, height = target().tile_columns(dtype), even_block(batch, _TASK_ROWS, target().tile_rows)
+    units = round_up(_UNIT_BYTES // dtype.itemsize, panel)
+    blocks, cycles = ceil_div(hidden, units), min(height, batch) * units * _UPDATE_CYCLES
+    if weight is not None:
+        packed = scratch(dtype, blocks * units * 4 * hidden)
+        for block in tasks(blocks, cost=units * hidden):
+            columns = Matrix(weight + block * units, hidden, 1)
+            count = min(units, hidden - block * units)
+            pack_panels(columns, packed + block * units * 4 * hidden, 4 * hidden, count)
+        cycles += max(min(height, batch), 4) * 4 * units * hidden // (2 * target().lanes(dtype))
+    copy_rows(Matrix(grad_c_n, 0, 1), Matrix(grad_c0, 0, 1), 1, batch * hidden)
+
+    for step in range(steps - 1, -2, -1):
+        for block, part in tasks(blocks, ceil_div(batch, height), cost=cycles):
+            unit, top = block * units, part * height
+            rows, count = min(height, batch - top), min(units, hidden - unit)
+            now = sizes.first_row(step) + top
+            grad_h = Matrix(scratch(dtype, rows * units), units, 1)
+
+            def write(i: int, j: int, value: Vector, _: int | None) -> None:
+                store(grad_h.data, i * units + j, value)
+                prefetch(grad_output, (now + i) * hidden + unit + j)
+                for k in unroll(4):
+                    prefetch(gates, ((now + i) * 4 + k) * hidden + unit + j)
+                    prefetch(grad_projected, ((now + i) * 4 + k) * hidden + unit + j)
+
+            if step == steps - 1:
+                copy_rows(Matrix(grad_h_n, hidden, 1).at(top, unit), grad_h, rows, count)
+            elif weight is None:
+                for j in lanes(rows * units):
+                    grad_h.data[j] = 0
+            else:
+                later = Matrix(grad_projected, 4 * hidden, 1).at(sizes.first_row(step + 1) + top, 0)
+                _multiply(later, packed + unit * 4 * hidden, rows, 4 * hidden, round_up(count, panel), write)
+            if step < 0:
+                copy_rows(grad_h, Matrix(grad_h0, hidden, 1).at(top, unit), rows, count)
+                continue
+            earlier = c0 if step == 0 else cells + sizes.first_row(step - 1) * hidden
+            for row in range(rows):
+                state, at = (top + row) * hidden + unit, (now + row) * hidden + unit
+                first_gate = (now + row) * 4 * hidden + unit
+                for j in lanes(count):
+                    i, f, g, o = [gates[first_gate + k * hidden + j] for k in range(4)]
+                    by_h, squashed = grad_h.data[row * units + j] + grad_output[at + j], tanh(cells[at + j])
+                    by_c = fma(by_h * o, 1 - squashed * squashed, grad_c0[state + j])
+                    grad_c0[state + j] = by_c * f
+                    grad_projected[first_gate + j] = by_c * g * (i * (1 - i))
+                    grad_projected[first_gate + hidden + j] = by_c * earlier[state + j] * (f * (1 - f))
+                    grad_projected[first_gate + 2 * hidden + j] = by_c * i * (1 - g * g)
+                    grad_projected[first_gate + 3 * hidden + j] = by_h * squashed * (o * (1 - o))
