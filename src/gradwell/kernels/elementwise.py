@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gradwell.compiler.language import Buffer, Number, lanes, tasks
+from gradwell.compiler.language import Buffer, Number, lanes, select, tasks
 from gradwell.compiler.types import Type
 from gradwell.kernels.vectors import ceil_div, offset_of
 from gradwell.runtime.kernel import kernel
@@ -18,6 +18,9 @@ class Strided(NamedTuple):
     def read(self, index: Sequence[int]) -> Number:
         return self.data[offset_of(index, self.strides)]
 
+    def read_in_row(self, index: Sequence[int], first: Number) -> Number:
+        return select(self.strides[-1] == 0, first, self.read(index))
+
 
 class Uniform(NamedTuple):
     """A number that stands for a tensor full of it."""
@@ -26,6 +29,9 @@ class Uniform(NamedTuple):
 
     def read(self, index: Sequence[int]) -> Number:
         return self.value
+
+    def read_in_row(self, index: Sequence[int], first: Number) -> Number:
+        return first
 
 
 @kernel
@@ -43,8 +49,12 @@ def elementwise(
     for task in tasks(*shape[:-2], ceil_div(rows, block[0]), ceil_div(columns, block[1]), cost=cycles):
         top, left = task[-2] * block[0], task[-1] * block[1]
         for row in range(top, min(top + block[0], rows)):
+            # LLVM can't know that the stores leave a broadcast input alone. Read here, it leaves the loop
+            # together with all that follows from it alone.
+            firsts = [each.read((*task[:-2], row, left)) for each in inputs]
             for column in lanes(left, min(left + block[1], columns)):
                 index = (*task[:-2], row, column)
-                results = function(*[convert(each.read(index)) for each, convert in zip(inputs, types)])
+                values = [each.read_in_row(index, first) for each, first in zip(inputs, firsts)]
+                results = function(*[convert(value) for value, convert in zip(values, types)])
                 for output, result in zip(outputs, results if len(outputs) > 1 else (results,)):
                     output.data[offset_of(index, output.strides)] = result
