@@ -73,7 +73,7 @@ _threshold_backward = _backward(
 THRESHOLD = Tuned(
     "threshold",
     lambda x, limit, value: select(x <= limit, value, x),
-    [lambda grad, x, limit: _threshold_backward(grad, x, limit), None, None],
+    [lambda grad, x, limit: _threshold_backward(grad, x, limit)],
     takes="numbers",
 )
 
@@ -98,7 +98,7 @@ _hardtanh_backward = _backward(
 HARDTANH = Tuned(
     "hardtanh",
     lambda x, low, high: min(max(x, low), high),
-    [lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high), None, None],
+    [lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high)],
     takes="numbers",
 )
 
@@ -178,7 +178,7 @@ _elu_backward = _backward(
 ELU = Tuned(
     "elu",
     lambda x, depth, scale, rate: select(x > 0, x * scale, depth * maths.expm1(x * rate)),
-    [lambda grad, x, depth, scale, rate: _elu_backward(grad, x, depth * rate, scale, rate), None, None, None],
+    [lambda grad, x, depth, scale, rate: _elu_backward(grad, x, depth * rate, scale, rate)],
     cycles=14,
 )
 
@@ -295,7 +295,7 @@ _softplus_backward = _backward(
 SOFTPLUS = Tuned(
     "softplus",
     lambda x, beta, limit: select(x * beta > limit, x, _softplus(x * beta) / beta),
-    [lambda grad, x, beta, limit: _softplus_backward(grad, x, beta, limit), None, None],
+    [lambda grad, x, beta, limit: _softplus_backward(grad, x, beta, limit)],
     cycles=30,
 )
 

@@ -125,8 +125,6 @@ HUBER = Tuned(
     [
         lambda grad, a, b, width, slope: grad * ((a - b).clamp(-width, width) * (slope / width)),
         lambda grad, a, b, width, slope: grad * ((b - a).clamp(-width, width) * (slope / width)),
-        None,
-        None,
     ],
     tensors=2,
     cycles=4,
@@ -264,7 +262,7 @@ def kl_div(
 FLOORED_ROOT = Tuned(
     "floored_root",
     lambda square, floor: max(maths.sqrt(square), floor),
-    [lambda grad, square, result: where(square == 0, 0.0, grad / (2 * result)), None],
+    [lambda grad, square, result: where(square == 0, 0.0, grad / (2 * result))],
     cycles=4,
 )
 

@@ -100,7 +100,7 @@ def _logit_backward(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     return where((x >= 0) & (x <= 1), grad / (x * (1 - x)), math.nan)
 
 
-LOGIT = Tuned("logit", _log_odds, [_logit_backward, None, None], takes="to_float")
+LOGIT = Tuned("logit", _log_odds, [_logit_backward], takes="to_float")
 
 
 def _logit_operands(input: Tensor, eps: float | None) -> tuple[Operand, ...]:
@@ -135,10 +135,8 @@ frac = unary(FRAC, "What `trunc` takes from each element.")
 
 ROUND = _rounding(maths.round)
 # A power of ten below 1 isn't exact, so the two directions are kept apart.
-ROUND_TO_PLACES = Tuned(
-    "round_to_places", lambda x, scale: maths.round(x * scale) / scale, [zero_gradient, None]
-)
-ROUND_TO_TENS = Tuned("round_to_tens", lambda x, scale: maths.round(x / scale) * scale, [zero_gradient, None])
+ROUND_TO_PLACES = Tuned("round_to_places", lambda x, scale: maths.round(x * scale) / scale, [zero_gradient])
+ROUND_TO_TENS = Tuned("round_to_tens", lambda x, scale: maths.round(x / scale) * scale, [zero_gradient])
 
 
 def _round_call(input: Tensor, decimals: int) -> tuple[Elementwise, tuple[Operand, ...]]:
@@ -227,7 +225,7 @@ def _made_finite(x: Number, nan: Number, posinf: Number, neginf: Number) -> Numb
     return select(x != x, nan, select(x == math.inf, posinf, select(x == -math.inf, neginf, x)))
 
 
-NAN_TO_NUM = Tuned("nan_to_num", _made_finite, [lambda grad, x: grad * isfinite(x), None, None, None])
+NAN_TO_NUM = Tuned("nan_to_num", _made_finite, [lambda grad, x: grad * isfinite(x)])
 
 
 def _replacements(input: Tensor, *given: float | None) -> tuple[Operand, ...]:
@@ -306,7 +304,6 @@ ADDCMUL = Tuned(
         lambda grad: grad,
         lambda grad, b, value: grad * (b * value),
         lambda grad, a, value: grad * (a * value),
-        None,
     ],
     takes="numbers",
     tensors=3,
@@ -318,7 +315,6 @@ ADDCDIV = Tuned(
         lambda grad: grad,
         lambda grad, b, value: grad * (value / b),
         lambda grad, a, b, value: -grad * (value * a / (b * b)),
-        None,
     ],
     tensors=3,
     cycles=4,

@@ -88,14 +88,14 @@ def arange(
     is_whole = float not in map(type, numbers)
     dtype = _vector("arange", 0, options, dtypes.int64 if is_whole else None).dtype
     if dtype is dtypes.int64 and all(map(math.isfinite, numbers)):
-        first, gap = int(first), int(gap)
-    if not gap or gap != gap:
+        (first, stop, gap), is_whole = map(int, numbers), True
+    if not abs(gap) > 0:
         raise RuntimeError(f"arange: step must be nonzero, and it is {gap} as {dtype.name}.")
     if not (math.isfinite(first) and math.isfinite(stop)):
         raise RuntimeError(f"arange: unsupported range: {first} -> {stop}")
     if stop < first if gap > 0 else stop > first:
         raise RuntimeError(f"arange: the bounds {first} and {stop} are inconsistent with the step {gap}.")
-    count = -((first - stop) // gap) if is_whole else (stop - numbers[0]) / numbers[2]
+    count = -((first - stop) // gap) if is_whole else (stop - first) / gap
     if count >= 2**63:
         raise RuntimeError(f"arange: the range from {first} to {stop} by {gap} has too many elements.")
     if not dtype.is_floating_point:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, Literal
 
 from gradwell.compiler import maths
-from gradwell.compiler.language import Number, fma, maximum, select
+from gradwell.compiler.language import Number, fma, maximum, select, type_of
 from gradwell.compiler.maths.floats import format_of
 from gradwell.core.tensor import Tensor
 from gradwell.ops.elementwise import Operand
@@ -26,9 +26,10 @@ def _flushed(moment: Number, is_harmless: Number = True) -> Number:
     """Zero in place of a subnormal.
 
     A moment with no gradient decays until rounding holds it among the subnormals for ever, where many
-    processors are a hundred times slower.
+    processors are very slow.
     """
-    return select((abs(moment) < format_of(moment).smallest_normal) & is_harmless, 0.0, moment)
+    floor = select(is_harmless, type_of(moment)(format_of(moment).smallest_normal), 0.0)
+    return select(abs(moment) < floor, 0.0, moment)
 
 
 def _descent(param: Any, grad: Any, weight_decay: Any, maximize: bool, decay: Decay) -> Any:
