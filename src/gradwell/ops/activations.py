@@ -25,6 +25,7 @@ _BELL_HEIGHT = 1 / math.sqrt(2 * math.pi)
 # GELU's approximation (1 + tanh(u)) / 2 is sigmoid(2 * u), and 2 * u = x * (_LINEAR + _CUBIC * x**2).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = _LINEAR * 0.044715
+_SIXTH = 0.1666666716337204  # as a float32, which is the slope of PyTorch's hardsigmoid in float64 too
 # From Klambauer et al., "Self-Normalizing Neural Networks".
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -333,8 +334,8 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 _hardsigmoid_backward = _backward(
     "hardsigmoid",
-    lambda grad, x: select(abs(x) < 3, grad * (1 / 6), 0.0),
-    lambda grad, x: where(abs(x) < 3, grad / 6, 0.0),
+    lambda grad, x: select(abs(x) < 3, grad * _SIXTH, 0.0),
+    lambda grad, x: where(abs(x) < 3, grad * _SIXTH, 0.0),
 )
 _hardswish_backward = _backward(
     "hardswish",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 from gradwell.compiler import maths
@@ -262,7 +263,7 @@ def kl_div(
 FLOORED_ROOT = Tuned(
     "floored_root",
     lambda square, floor: max(maths.sqrt(square), floor),
-    [lambda grad, square, result: where(square == 0, 0.0, grad / (2 * result))],
+    [lambda grad, square: grad * 0.5 * where(square == 0, math.inf, square).rsqrt()],
     cycles=4,
 )
 

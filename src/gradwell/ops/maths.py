@@ -17,7 +17,7 @@ from gradwell.ops.attach import aliases, method
 from gradwell.ops.checks import require_one_dtype, require_tensors
 from gradwell.ops.comparison import isfinite, result_type, where
 from gradwell.ops.elementwise import Binary, Elementwise, Operand, Unary, binary, run, unary
-from gradwell.ops.tuned import Tuned
+from gradwell.ops.tuned import Tuned, WithTensor
 
 __all__ = [
     "acos", "acosh", "addcdiv", "addcmul", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
@@ -166,7 +166,7 @@ def _over_squared_length(numerator: Tensor, y: Tensor, x: Tensor) -> Tensor:
     return numerator * where(square == 0, 0.0, 1 / square)
 
 
-ATAN2 = Elementwise(
+ATAN2 = Tuned(
     "atan2",
     lambda y, x: maths.atan2(y, x),
     [
@@ -174,20 +174,22 @@ ATAN2 = Elementwise(
         lambda grad, y, x: _over_squared_length(grad * -y, y, x),
     ],
     takes="to_float",
+    tensors=2,
     cycles=30,
 )
-HYPOT = Elementwise(
+HYPOT = Tuned(
     "hypot",
     lambda a, b: maths.hypot(a, b),
     [lambda grad, a, result: grad * (a / result), lambda grad, b, result: grad * (b / result)],
-    takes="floats",
+    tensors=2,
     cycles=20,
 )
-COPYSIGN = Elementwise(
+COPYSIGN = WithTensor(
     "copysign",
     lambda a, b: maths.copysign(a, b),
     [lambda grad, a, result: grad * where(a == 0, 0.0, result / a), zero_gradient],
     takes="to_float",
+    among=1,
     cycles=1,
 )
 
@@ -197,20 +199,21 @@ def _log_of_sum(a: Number, b: Number) -> Number:
     return maximum(a, b) + maths.log1p(maths.exp_of_nonpositive(gap, subnormals=True))
 
 
-LOGADDEXP = Elementwise(
+LOGADDEXP = Tuned(
     "logaddexp",
     _log_of_sum,
     [lambda grad, a, b: grad * sigmoid(a - b), lambda grad, a, b: grad * sigmoid(b - a)],
-    takes="floats",
+    tensors=2,
     cycles=30,
 )
-XLOGY = Elementwise(
+XLOGY = WithTensor(
     "xlogy",
     lambda x, y: select((x == 0) & (y == y), 0.0, x * maths.log(y)),
     [
         lambda grad, x, y: where((x == 0) & (y <= 0), 0.0, xlogy(grad, y)),
         lambda grad, x, y: grad * x / y,
     ],
+    among=2,
     takes="to_float",
 )
 

@@ -202,6 +202,8 @@ def multinomial(
     if num_samples <= 0 or not choices or (num_samples > choices and not replacement):
         manner = "with" if replacement else "without"
         raise RuntimeError(f"multinomial cannot sample {num_samples} of {choices} {manner} replacement.")
+    if choices > 2**24:  # a float32 wait has no more values than this
+        raise RuntimeError(f"multinomial: the number of categories cannot exceed 2^24, and it is {choices}.")
     weights = input.detach()
     largest = weights.amax(-1, keepdim=True)
     if replacement and num_samples > 1:
@@ -290,7 +292,7 @@ def _dropout_launch(ticket: Layout, x: Layout, limit: type, scale: type, out: La
     return sample.prepare(_dropped, Const(1), ticket.buffer, inputs, (out.buffer, mask.buffer), x.numel)
 
 
-MASKED_SCALE = Elementwise(
+MASKED_SCALE: Elementwise = Elementwise(
     "masked_scale",
     lambda mask, x, scale: x * select(mask, scale, 0.0),
     [None, lambda grad, mask, scale: apply(MASKED_SCALE, (mask, grad, scale)), None],

@@ -1,4 +1,4 @@
-"""Elementwise primitives with settings: numbers, such as a slope or a bound, that promote nothing."""
+"""Elementwise primitives whose operands can't all be either a tensor or a number."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gradwell.core.dtypes import DType
+from gradwell.core.layout import Layout
 from gradwell.ops.checks import require_tensors
 from gradwell.ops.elementwise import Elementwise, Takes
 
@@ -15,9 +16,9 @@ def _not_for_settings() -> NoReturn:
 
 
 class Tuned(Elementwise):
-    """The first `tensors` operands give the dtype, and the others are converted to it.
+    """The first `tensors` operands give the dtype. The others are settings, such as a slope or a bound.
 
-    The list of derivatives may stop before the settings.
+    Settings are converted to that dtype. The list of derivatives may stop before the settings.
     """
 
     def __init__(self, *arguments: Any, takes: Takes = "floats", tensors: int = 1, **options: Any) -> None:
@@ -29,3 +30,16 @@ class Tuned(Elementwise):
     def computing_dtype(self, operands: Sequence[Any]) -> DType:
         require_tensors(self.name, *operands[: self.tensors])
         return super().computing_dtype(operands[: self.tensors])
+
+
+class WithTensor(Elementwise):
+    """One at least of the first `among` operands is a tensor."""
+
+    def __init__(self, *arguments: Any, among: int, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.among = among
+
+    def computing_dtype(self, operands: Sequence[Any]) -> DType:
+        if not any(isinstance(operand, Layout) for operand in operands[: self.among]):
+            require_tensors(self.name, operands[0])
+        return super().computing_dtype(operands)

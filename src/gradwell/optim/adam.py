@@ -84,7 +84,7 @@ class Adam(FusedOptimizer):
             if amsgrad or "step" not in state:
                 self._initialize(param, group)
             step, moments = state["step"], (param, state["exp_avg"], state["exp_avg_sq"])
-            peak = state["max_exp_avg_sq"] if amsgrad else 0.0
+            peak: Any = state["max_exp_avg_sq"] if amsgrad else 0.0
             apply(ADD, (step, 1), (), (step,))
             into = (*moments, peak) if amsgrad else moments
             apply(update, (*moments, peak, param._grad, step, *settings), (), into)

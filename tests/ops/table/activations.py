@@ -14,7 +14,7 @@ IN_PLACE = ("relu", "relu6", "leaky_relu", "elu", "selu", "celu", "hardtanh")
 ROWS = [
     *(functional(name) for name in (*IN_PLACE, "silu", "mish", "softplus", "softsign", "hardswish")),
     *(functional(name, changes=True, inplace=True) for name in (*IN_PLACE, "silu", "mish", "hardswish")),
-    functional("hardsigmoid", row={"order": 0}),  # PyTorch's slope is a float32, even in float64
+    functional("hardsigmoid", row={"order": 1}),  # PyTorch has no second derivative
     functional("logsigmoid", row={"strides": False}),
     functional("gelu", row={"nonfinite": False}),  # at infinity, PyTorch's own kernels disagree
     functional("gelu", approximate="tanh"),
