@@ -267,3 +267,50 @@ def test_gradcheck_catches_a_wrong_gradient():
     assert not gw.autograd.gradcheck(wrong, leaf(1, 2), raise_exception=False)
     with pytest.raises(gw.autograd.GradcheckError, match="input 0"):
         gw.autograd.gradcheck(wrong, leaf(1, 2))
+
+
+def test_new_data_between_forward_and_backward_gives_the_right_gradient_or_raises():
+    w = leaf(1, 2, 3)
+    y = (w * w).sum()
+    w.data = w.data + 10
+    y.backward()
+    assert w.grad.tolist() == [2, 4, 6]
+    x = gw.zeros(64, requires_grad=True)
+    last = x[63]
+    x.data = gw.zeros(2)
+    with pytest.raises(RuntimeError, match=r"other `\.data`"):
+        last.backward()
+
+
+def test_reshaping_in_place_keeps_views_and_saved_tensors_right():
+    def program(m):
+        w, x = m.tensor([1.0, 2.0, 3.0], requires_grad=True), m.zeros(3)
+        view = x[:2]
+        x.unsqueeze_(0).add_(w).t_().mul_(3)
+        return m.autograd.grad((view * w[:2]).sum(), w)
+
+    assert_matches(program(gw), program(torch))
+    w = gw.ones(2, 2, requires_grad=True)
+    y = w * w
+    with gw.no_grad():
+        w.t_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+
+
+def test_a_view_from_no_grad_refuses_a_base_that_gained_history():
+    base = gw.zeros(2, dtype=gw.float64)
+    with gw.no_grad():
+        view = base.view(2)
+    base.add_(leaf(1, 2))
+    with pytest.raises(RuntimeError, match="no_grad mode"):
+        view * 2
+
+
+def test_a_leaf_is_finished_as_soon_as_its_last_user_has_run():
+    early, late, order = leaf(1), leaf(2), []
+    hidden = early * 3
+    for name, tensor in ("hidden", hidden), ("early", early), ("late", late):
+        tensor.register_hook(lambda _, name=name: order.append(name))
+    (hidden * late).backward()
+    assert order == ["late", "hidden", "early"]

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 import gradwell as gw
@@ -66,3 +68,31 @@ def test_jacobian():
     with gw.GradientTape() as tape:
         y = matrix @ (x * x)
     assert tape.jacobian(y, x).tolist() == (2 * matrix).tolist()
+
+
+def test_a_view_that_was_written_inside_the_tape_is_differentiated():
+    x = gw.tensor([1.0, 2.0], requires_grad=True)
+    with gw.GradientTape() as tape:
+        loss = (x * x)[1]
+        loss += 1
+    assert tape.gradient(loss, x).tolist() == [0, 4]
+
+
+def test_one_threads_tape_closing_leaves_anothers_watching():
+    x, watching, closed = gw.tensor(3.0), threading.Event(), threading.Event()
+
+    def watch_briefly():
+        with gw.GradientTape() as tape:
+            tape.watch(x)
+            watching.set()
+            closed.wait()
+
+    thread = threading.Thread(target=watch_briefly)
+    thread.start()
+    watching.wait()
+    with gw.GradientTape() as tape:
+        tape.watch(x)
+        closed.set()
+        thread.join()
+        y = x * x * x
+    assert tape.gradient(y, x).item() == 27 and not x.requires_grad

@@ -73,7 +73,7 @@ def test_overlapping_arguments_raise_and_disjoint_ones_do_not():
     x = gw.ones(4, 2)
     amplify(x.select(1, 0), x.select(1, 1))
     assert x.tolist() == [[2, 1]] * 4
-    with pytest.raises(RuntimeError, match="share memory"):
+    with pytest.raises(RuntimeError, match="overlaps another"):
         amplify(x.select(1, 0), x.select(0, 0))
 
 
@@ -86,3 +86,18 @@ def test_what_a_kernel_cannot_take_is_refused():
         amplify(gw.zeros(1, device="meta"), gw.zeros(1))
     with pytest.raises(TypeError, match="argument of its own"):
         amplify(gw.zeros(1), [gw.zeros(1)])
+
+
+def test_a_written_tensor_that_overlaps_itself_raises():
+    with pytest.raises(RuntimeError, match="elements that share memory"):
+        diffuse(gw.zeros(4, 4), 0.1, gw.zeros(7).as_strided((4, 4), (1, 1)))
+
+
+def test_a_kernel_that_writes_nothing_still_runs():
+    @gw.kernel
+    def require_positive(x):
+        assert x[0] > 0, "not positive"
+
+    require_positive(gw.ones(1))
+    with pytest.raises(AssertionError, match="not positive"):
+        require_positive(gw.zeros(1))

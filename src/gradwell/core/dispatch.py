@@ -11,6 +11,7 @@ from gradwell.core.autograd.recording import record, record_write
 from gradwell.core.modes import modes
 from gradwell.core.plans import make_plan
 from gradwell.core.primitive import Primitive
+from gradwell.core.storage import ReadOnlyStorage
 from gradwell.core.tensor import Tensor
 
 
@@ -69,6 +70,10 @@ def _write(
     is_tracked: bool,
 ) -> Any:
     for target in into:
+        if type(target._storage) is ReadOnlyStorage:
+            raise RuntimeError(
+                f"{primitive.name}: this tensor shares read-only memory. Write into a clone of it."
+            )
         if target._layout.repeats_elements:
             raise RuntimeError(
                 f"{primitive.name}: can't write into a tensor of shape {target._layout.shape} and strides "

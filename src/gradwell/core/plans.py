@@ -13,10 +13,10 @@ from gradwell.core.dtypes import default_dtype_listeners
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive, View
-from gradwell.core.storage import PooledStorage
-from gradwell.core.tensor import Tensor, allocate, new_tensor
-from gradwell.runtime.allocator import size_class
+from gradwell.core.storage import Storage, storage_maker
+from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.runtime.kernel import Launch
+from gradwell.runtime.targets import target_listeners
 
 # Called with the operands, and with the launch's arguments so far: their addresses and values.
 Plan = Callable[[Sequence[Any], list[Any]], Any]
@@ -31,6 +31,7 @@ def forget_plans() -> None:
 
 
 default_dtype_listeners.append(forget_plans)
+target_listeners.append(forget_plans)
 
 
 def make_plan(primitive: Primitive, key: tuple[Any, ...]) -> Plan:
@@ -41,6 +42,9 @@ def make_plan(primitive: Primitive, key: tuple[Any, ...]) -> Plan:
     parameters, targets = key[:2]
     operands = tuple(None if operand is type(None) else operand for operand in key[2:])
     keywords = primitive.keywords(parameters)
+    for name, value in keywords.items():
+        if type(value) is float:  # as keys, 0.0 and -0.0 are one, and every new value would be a new plan
+            raise TypeError(f"{primitive.name}: `{name}` can't be a float, and it is {value}.")
     _check_devices(primitive, [each for each in (*operands, *targets) if isinstance(each, Layout)])
     plan: Any
     if isinstance(primitive, View):
@@ -52,7 +56,7 @@ def make_plan(primitive: Primitive, key: tuple[Any, ...]) -> Plan:
         inferred = primitive.infer(*operands, **keywords)
         results = inferred if isinstance(inferred, tuple) else (inferred,)
         launch = _launch(primitive, operands, results, keywords)
-        if isinstance(inferred, tuple) or inferred.device is meta:
+        if isinstance(inferred, tuple):
             plan = _general_plan(inferred, launch)
         else:
             plan = _single_plan(inferred, launch)
@@ -88,17 +92,20 @@ def _launch(
         return _do_nothing
     if primitive.updates:
         return primitive.lower(*operands, **keywords)
-    if not any(result and result.numel for result in results):
+    if results and not any(result and result.numel for result in results):
         return _do_nothing
     return primitive.lower(*operands, *results, **keywords)
 
 
+def _storage_maker(layout: Layout) -> Callable[[], Storage]:
+    return storage_maker(layout.device, layout.span * layout.dtype.itemsize)
+
+
 def _single_plan(layout: Layout, launch: Launch) -> Plan:
-    size = layout.span * layout.dtype.itemsize
-    pool = size_class(size)
+    new_storage = _storage_maker(layout)
 
     def run(_: Sequence[Any], arguments: list[Any]) -> Tensor:
-        storage = PooledStorage(pool, size)
+        storage = new_storage()
         address = storage.address
         launch(*arguments, address)
         return new_tensor(layout, storage, address, storage)
@@ -106,32 +113,40 @@ def _single_plan(layout: Layout, launch: Launch) -> Plan:
     return run
 
 
-def _general_plan(inferred: Layout | tuple[Layout | None, ...], launch: Launch) -> Plan:
-    layouts = inferred if isinstance(inferred, tuple) else (inferred,)
+def _general_plan(layouts: tuple[Layout | None, ...], launch: Launch) -> Plan:
+    wanted = [(index, layout, _storage_maker(layout)) for index, layout in enumerate(layouts) if layout]
 
-    def run(_: Sequence[Any], arguments: list[Any]) -> Any:
-        results = tuple([None if layout is None else allocate(layout) for layout in layouts])
-        launch(*arguments, *[result._address for result in results if result is not None])
-        return results if layouts is inferred else results[0]
+    def run(_: Sequence[Any], arguments: list[Any]) -> tuple[Tensor | None, ...]:
+        results: list[Tensor | None] = [None] * len(layouts)
+        for index, layout, new_storage in wanted:
+            storage = new_storage()
+            arguments.append(storage.address)
+            results[index] = new_tensor(layout, storage, storage.address, storage)
+        launch(*arguments)
+        return tuple(results)
 
     return run
 
 
 def _view_plan(primitive: View, parameters: tuple[Any, ...], inferred: Layout | tuple[Layout, int]) -> Plan:
     layout, stride = inferred if isinstance(inferred, tuple) else (inferred, 0)
-    step = stride * layout.dtype.itemsize
+    step, size = stride * layout.dtype.itemsize, layout.span * layout.dtype.itemsize
 
     def run(operands: Sequence[Any], arguments: list[Any]) -> Tensor:
-        source = operands[0]
-        address = arguments[0] + step * arguments[1] if step else arguments[0]
-        view = new_tensor(layout, source._storage, address, source._counter)
-        base = source._base
-        if base is None:
-            base, path = source, source._layout
-        else:
-            path = source._path
-        view._base, view._base_node = base, base._node
-        view._path = (path, primitive, operands[1:], parameters) if path and modes.grad_enabled else None
+        source, address = operands[0], arguments[0] + step * arguments[1] if step else arguments[0]
+        storage = source._storage
+        if size and not 0 <= address - storage.address <= storage.size_in_bytes - size:
+            raise RuntimeError(
+                f"{primitive.name}: a view of shape {layout.shape} and strides {layout.strides}, at byte "
+                f"{address - storage.address}, is out of bounds for storage of size {storage.size_in_bytes}."
+            )
+        view = new_tensor(layout, storage, address, source._counter)
+        if primitive.differentiable:
+            base = source._base
+            path = (None, source._layout, source._address) if base is None else source._path
+            view._base = base = source if base is None else base
+            view._base_node = base._node
+            view._path = (path, primitive, operands[1:], parameters) if path and modes.grad_enabled else None
         return view
 
     return run

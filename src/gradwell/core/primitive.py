@@ -94,8 +94,9 @@ class View(Primitive):
     """A primitive whose result shares the memory of its first operand, and which runs no kernel.
 
     It may have a second operand, an integer position. Then its shape rule returns the layout and a stride,
-    and the view starts `position * stride` elements on. The caller checks that the position is in range.
+    and the view starts `position * stride` elements on. Dispatch refuses a view that leaves its storage.
+    Without a derivative, the result has no history and autograd doesn't know it as a view.
     """
 
-    def __init__(self, name: str, infer: Callable[..., Any], derivative: Derivative) -> None:
-        super().__init__(name, infer, None, [derivative, None])
+    def __init__(self, name: str, infer: Callable[..., Any], derivative: Derivative | None) -> None:
+        super().__init__(name, infer, None, [derivative, None], differentiable=int(derivative is not None))

@@ -1,10 +1,11 @@
 """The memory behind tensors. Views share one storage, and it lives as long as any of them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from gradwell.core.devices import Device, cpu
-from gradwell.runtime.allocator import SizeClass
+from gradwell.core.devices import Device, cpu, meta
+from gradwell.runtime.allocator import SizeClass, size_class
 
 
 class VersionCounter:
@@ -41,14 +42,9 @@ class Storage(VersionCounter):
 
 
 class ReadOnlyStorage(Storage):
-    """Memory that its owner marked read-only. A write counts a version first, and is refused there."""
+    """Memory that its owner marked read-only. Dispatch refuses to write it."""
 
     __slots__ = ()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "version" and value:
-            raise RuntimeError("This tensor shares read-only memory, and can't be written. Clone it first.")
-        super().__setattr__(name, value)
 
 
 class PooledStorage(Storage):
@@ -72,3 +68,10 @@ class PooledStorage(Storage):
             self._free(self.address)
         except AttributeError:  # the allocation failed
             pass
+
+
+def storage_maker(device: Device, size_in_bytes: int) -> Callable[[], Storage]:
+    """A function that allocates this much on a device. Each kind of device has its line here."""
+    if device is meta:
+        return partial(Storage, 0, size_in_bytes, meta)
+    return partial(PooledStorage, size_class(size_in_bytes), size_in_bytes)

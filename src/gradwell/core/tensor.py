@@ -11,11 +11,10 @@ from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout
 from gradwell.core.methods import TensorMethods
 from gradwell.core.shapes import Ints, MemoryFormat, Size, contiguous_format, wrap_dim
-from gradwell.core.storage import PooledStorage, ReadOnlyStorage, Storage, VersionCounter
-from gradwell.runtime.allocator import size_class
+from gradwell.core.storage import Storage, VersionCounter, storage_maker
 
 if TYPE_CHECKING:
-    from gradwell.core.autograd.nodes import Node
+    from gradwell.core.autograd.nodes import LeafHooks, Node
     from gradwell.core.autograd.views import ViewPath
 
 
@@ -36,6 +35,7 @@ class Tensor(TensorMethods):
         "_base_node",
         "_counter",
         "_grad",
+        "_hooks",
         "_layout",
         "_node",
         "_output",
@@ -49,6 +49,7 @@ class Tensor(TensorMethods):
     _counter: VersionCounter  # the storage, except after `.data`
     _requires_grad: builtins.bool
     _grad: Tensor | None
+    _hooks: LeafHooks | None
     _node: Node | None  # the operation that made this value; with one, `_output` says which result it was
     _output: builtins.int
     _base: Tensor | None  # what this is a view of; with one, the next two are set as well
@@ -220,10 +221,6 @@ class Tensor(TensorMethods):
     def retains_grad(self) -> builtins.bool:
         return self._node is not None and self._node.retains(self)
 
-    def detach(self) -> Tensor:
-        """The same memory, with no history."""
-        return new_tensor(self._layout, self._storage, self._address, self._counter)
-
     def detach_(self) -> Self:
         if self._base is not None:
             raise RuntimeError("Can't detach views in-place. Use detach() instead.")
@@ -233,8 +230,9 @@ class Tensor(TensorMethods):
     @property
     def data(self) -> Tensor:
         """Like `detach()`, but autograd misses writes through it. Assigning it replaces the memory."""
-        counter = self._storage if isinstance(self._storage, ReadOnlyStorage) else VersionCounter()
-        return new_tensor(self._layout, self._storage, self._address, counter)
+        alias = self.detach()
+        alias._counter = VersionCounter()
+        return alias
 
     @data.setter
     def data(self, data: Tensor) -> None:
@@ -245,7 +243,9 @@ class Tensor(TensorMethods):
                 f"A tensor that requires gradients needs floating-point data, not {data.dtype}."
             )
         if data._storage is not self._storage:
-            self._counter, self._base = data._counter, None
+            self._counter = data._counter
+        if data._address != self._address or data._layout is not self._layout:
+            self._base = None
         self._layout, self._storage, self._address = data._layout, data._storage, data._address
 
     @staticmethod
@@ -267,12 +267,11 @@ def new_tensor(
     tensor._address = address
     tensor._counter = counter
     tensor._requires_grad = False
-    tensor._grad = tensor._node = tensor._base = None
+    tensor._grad = tensor._hooks = tensor._node = tensor._base = None
     return tensor
 
 
 def allocate(layout: Layout) -> Tensor:
     """An uninitialised tensor. Operations get theirs from dispatch, and factories from `ops.creation`."""
-    size = layout.span * layout.dtype.itemsize
-    storage = Storage(0, size, meta) if layout.device is meta else PooledStorage(size_class(size), size)
+    storage = storage_maker(layout.device, layout.span * layout.dtype.itemsize)()
     return new_tensor(layout, storage, storage.address, storage)

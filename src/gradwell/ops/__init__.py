@@ -3,6 +3,7 @@
 A file's `__all__` is what `gradwell` exports from it. `nn.functional` picks its own.
 """
 
+from gradwell.ops import attach as _attach
 from gradwell.ops import gradients as gradients
 from gradwell.ops import pickling as pickling
 from gradwell.ops.activations import *
@@ -35,3 +36,5 @@ from gradwell.ops.sorting import *
 from gradwell.ops.statistics import *
 from gradwell.ops.user_kernels import *
 from gradwell.ops.views import *
+
+_attach.explain_non_tensors(globals())

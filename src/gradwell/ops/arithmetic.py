@@ -7,7 +7,7 @@ import builtins
 from gradwell.compiler import maths
 from gradwell.compiler.language import Number, type_of
 from gradwell.core.dispatch import apply
-from gradwell.core.dtypes import Scalar, boolean
+from gradwell.core.dtypes import Scalar, boolean, dtype_of_number
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, attach, method, operator
@@ -130,10 +130,14 @@ def _sum_call(
 ) -> tuple[Primitive, tuple[Operand, ...]]:
     if sign < 0 and any(getattr(each, "dtype", type(each)) in (boolean, bool) for each in (input, other)):
         raise RuntimeError("Subtraction with a bool isn't supported. Use `~mask` or `^` instead.")
-    if alpha == 1 and type(alpha) is int:
+    if type(alpha) is int and alpha == 1:
         return ADD if sign > 0 else SUB, (input, other)
+    if isinstance(alpha, Tensor):
+        if alpha.requires_grad or alpha.ndim:
+            raise TypeError("alpha must be a number. Multiply by the tensor instead.")
+        alpha = alpha.item()
     dtype = result_type(input, other)
-    if isinstance(alpha, float) and not dtype.is_floating_point:
+    if dtype_of_number(type(alpha)).is_floating_point and not dtype.is_floating_point:
         raise RuntimeError(f"For {dtype.name} tensors, alpha must not be a float, and it is {alpha}.")
     return ADD_SCALED, (input, other, bool(alpha) if dtype is boolean else alpha * sign)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -54,6 +55,31 @@ def operator(
     if in_place is not None:
         attach(f"__r{name}__", wrap(lambda self, other: function(other, self)))
         attach(f"__i{name}__", wrap(in_place))
+
+
+def explain_non_tensors(namespace: dict[str, Any]) -> None:
+    """Make a module's public functions raise TypeError when something else stands in a tensor's place."""
+
+    def wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            try:
+                return function(*arguments, **keywords)
+            except AttributeError as error:
+                given = [*arguments, *keywords.values()]
+                given += [item for each in given if isinstance(each, list | tuple) for item in each]
+                if hasattr(Tensor, error.name or "") and any(error.obj is each for each in given):
+                    raise TypeError(
+                        f"{name}: expected a tensor, but got {type(error.obj).__name__}."
+                    ) from None
+                raise
+
+        run.__module__, run.__qualname__ = namespace["__name__"], name  # where pickle will look for it
+        return run
+
+    for name, member in list(namespace.items()):
+        if isinstance(member, FunctionType) and not name.startswith("_"):
+            namespace[name] = wrap(name, member)
 
 
 def numpy_keywords(function: Function) -> Function:

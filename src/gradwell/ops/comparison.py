@@ -243,7 +243,7 @@ def isclose(
         raise RuntimeError(f"isclose: {input.dtype.name} did not match {other.dtype.name}.")
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: rtol and atol must be at least zero, and they are {rtol} and {atol}.")
-    a, b = input.detach() * 1.0, other.detach() * 1.0
+    a, b = (each.detach() if each.is_floating_point() else each.double() for each in (input, other))
     error = (a - b).abs()
     close = (input == other) | (isfinite(error) & (error <= atol + (rtol * b).abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

@@ -22,7 +22,7 @@ from gradwell.ops.checks import require_fits, require_tensors
 from gradwell.ops.elementwise import Elementwise, Operand, launch_elementwise
 from gradwell.runtime.kernel import Launch
 
-__all__ = ["clone", "detach"]
+__all__ = ["clone"]
 
 
 def _identity(x: Number) -> Number:
@@ -117,11 +117,6 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Te
     return apply(CONVERT, (input,), (layout.dtype, layout.device, memory_format))
 
 
-def detach(input: Tensor) -> Tensor:
-    """The same memory, with no history."""
-    return input.detach()
-
-
 @method
 def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
     """The tensor itself if it is in this format already, and otherwise a copy that is."""
@@ -132,13 +127,16 @@ def parse_to(
     *arguments: Any, device: DeviceLike | None = None, dtype: Any = None
 ) -> tuple[Device | None, DType | None]:
     """The device and the dtype that the arguments of `Tensor.to` or `Module.to` ask for."""
-    for argument in arguments[:2]:
-        if isinstance(argument, Tensor):
-            device, dtype = argument.device, argument.dtype
-        elif isinstance(argument, DType | builtins.type):
-            dtype = argument
-        elif argument is not None and not isinstance(argument, bool):
-            device = argument
+    given = list(arguments)
+    if given and isinstance(given[0], Tensor):
+        device, dtype = given[0].device, given.pop(0).dtype
+    else:
+        if given and not isinstance(given[0], DType | builtins.type):
+            device = given.pop(0)
+        if given and not isinstance(given[0], bool):
+            dtype = given.pop(0)
+    if len(given) > 2 or not all(isinstance(flag, bool) for flag in given):
+        raise TypeError(f"to: expected a tensor, or a device, a dtype or both, but got {arguments}.")
     return None if device is None else resolve(device), None if dtype is None else as_dtype(dtype)
 
 

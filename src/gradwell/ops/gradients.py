@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradwell.core.autograd import engine
-from gradwell.core.autograd.nodes import Hook
+from gradwell.core.autograd.nodes import Hook, LeafHooks
 from gradwell.core.autograd.views import follow_base
 from gradwell.core.hooks import RemovableHandle
 from gradwell.core.tensor import Tensor
@@ -33,6 +33,11 @@ def _require_gradient(input: Tensor, action: str) -> None:
         raise RuntimeError(f"cannot {action} on a tensor that doesn't require gradient")
 
 
+def _leaf_hooks(leaf: Tensor) -> LeafHooks:
+    leaf._hooks = leaf._hooks or LeafHooks()
+    return leaf._hooks
+
+
 @method
 def retain_grad(input: Tensor) -> None:
     """Have `backward` fill this tensor's `.grad`, although it isn't a leaf."""
@@ -47,7 +52,7 @@ def register_hook(input: Tensor, hook: Hook) -> RemovableHandle:
     _require_gradient(input, "register a hook")
     node = input.grad_fn
     if node is None:
-        return RemovableHandle.add(vars(input).setdefault("_backward_hooks", {}), hook)
+        return RemovableHandle.add(_leaf_hooks(input).on_gradient, hook)
     if node.hooks is None:
         node.hooks = {}
     return RemovableHandle.add(node.hooks, (input._output, hook))
@@ -59,4 +64,4 @@ def register_post_accumulate_grad_hook(input: Tensor, hook: Callable[[Tensor], A
     _require_gradient(input, "register a hook")
     if not input.is_leaf:
         raise RuntimeError("post accumulate grad hooks cannot be registered on non-leaf tensors")
-    return RemovableHandle.add(vars(input).setdefault("_post_accumulate_grad_hooks", {}), hook)
+    return RemovableHandle.add(_leaf_hooks(input).after_accumulating, hook)

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from gradwell.core.devices import cpu
+from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import named
 from gradwell.core.layout import strided
+from gradwell.core.modes import modes
+from gradwell.core.primitive import View
 from gradwell.core.storage import ReadOnlyStorage, Storage
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.ops.attach import method
@@ -16,6 +19,8 @@ from gradwell.ops.attach import method
 __all__ = ["from_dlpack", "from_numpy"]
 
 _DLPACK_CPU = (1, 0)
+
+HOST_READ = View("host_read", lambda x: x, None)  # tells an interceptor that Python is about to see data
 
 
 class _Exported:
@@ -35,6 +40,8 @@ class _Exported:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """A tensor's memory as an array, whatever its history. Every read by the host comes through here."""
+    if modes.interceptors:
+        tensor = apply(HOST_READ, (tensor,))
     if tensor._layout.device is not cpu:
         raise RuntimeError(
             f"A tensor on the device {str(tensor.device)!r} has no data that can be read here."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from gradwell.core.devices import DeviceLike
@@ -20,7 +21,7 @@ __all__ = [
 
 def _construct(dtype: DType, arguments: tuple[Any, ...], device: DeviceLike | None) -> Tensor:
     """Integers are sizes, a tensor is shared, and anything else is data."""
-    if len(arguments) != 1 or isinstance(arguments[0], Size) or hasattr(arguments[0], "is_integer"):
+    if len(arguments) != 1 or isinstance(arguments[0], Size | numbers.Number):
         return empty(*arguments or (0,), dtype=dtype, device=device)
     (data,) = arguments
     if not isinstance(data, Tensor):

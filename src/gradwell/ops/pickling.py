@@ -17,12 +17,6 @@ from gradwell.ops.attach import method
 from gradwell.ops.creation import empty_strided
 from gradwell.ops.interchange import as_array
 
-_HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
-
-
-def _attributes(input: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(input).items() if name not in _HOOK_TABLES}
-
 
 def _rebuild(
     cls: type[Tensor],
@@ -44,13 +38,13 @@ def _rebuild(
 def __reduce_ex__(input: Tensor, protocol: Any) -> Any:
     like, data = input._layout.like(), None if input.is_meta else as_array(input)
     arguments = type(input), like.shape, like.strides, like.dtype, like.device, data, input.requires_grad
-    return _rebuild, arguments, _attributes(input) or None
+    return _rebuild, arguments, vars(input) or None
 
 
 @method
 def __copy__(input: Tensor) -> Tensor:
     twin = Tensor._make_subclass(type(input), input, input.requires_grad)
-    vars(twin).update(_attributes(input))
+    vars(twin).update(vars(input))
     return twin
 
 
@@ -75,5 +69,5 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     twin = memo[id(input)] = new_tensor(input._layout, storage, address, storage, type(input))
     twin._requires_grad = input._requires_grad
     twin._grad = None if input._grad is None else copy.deepcopy(input._grad.detach(), memo)
-    vars(twin).update(copy.deepcopy(_attributes(input), memo))
+    vars(twin).update(copy.deepcopy(vars(input), memo))
     return twin

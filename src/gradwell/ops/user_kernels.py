@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -25,8 +24,11 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.ops.interchange import as_array, from_numpy
 from gradwell.runtime.kernel import Const, Kernel, Late, Launch
+from gradwell.runtime.numpy_arrays import why_unwritable
 
 __all__ = ["KernelError", "kernel", "parallel"]
+
+_REMEMBERED_VARIANTS = 256
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,11 @@ class UserKernel:
         self._kernel = Kernel(function, is_users=True)
         self._check_bounds = check_bounds
         self._signature = inspect.signature(function)
-        self._primitive = Primitive(
-            function.__name__, lambda *operands, variant: None, self._launch, updates=True
+        self._writer, self._checker = (
+            Primitive(
+                function.__name__, lambda *operands, variant: (), self._launch, results=(), updates=updates
+            )
+            for updates in (True, False)
         )
         self._written: dict[tuple[Any, ...], set[int]] = {}
         file_source(self._kernel.function)  # read now, while the file is still what Python imported
@@ -65,11 +70,11 @@ class UserKernel:
         tensors = {at: value for at, value in operands.items() if isinstance(value, Tensor)}
         if any(not tensor.is_cpu for tensor in tensors.values()):
             raise RuntimeError(
-                f"`{self._primitive.name}` got a tensor on meta, which has no data to compute on."
+                f"`{self._writer.name}` got a tensor on meta, which has no data to compute on."
             )
         if modes.grad_enabled and any(tensor.requires_grad for tensor in tensors.values()):
             raise NotImplementedError(
-                f"`{self._primitive.name}` got a tensor that requires grad, and kernels can't be "
+                f"`{self._writer.name}` got a tensor that requires grad, and kernels can't be "
                 "differentiated. Call it under gw.no_grad(), or give it a backward pass with "
                 "gw.autograd.Function."
             )
@@ -77,16 +82,14 @@ class UserKernel:
         layouts = [getattr(value, "_layout", type(value)) for value in operands.values()]
         written = self._find_written(layouts, variant)
         self._refuse_overlaps(tensors, written)
-        if not written:  # it can still raise, which is all that it is for
-            self._launch(*layouts, variant=variant)(
-                *(getattr(each, "_address", each) for each in operands.values())
-            )
-            return
         # Dispatch takes the operands that are written first.
         order = sorted(operands, key=lambda at: at not in written)
         given = [operands[at] for at in order]
-        targets = tuple(tensors[at] for at in order[: len(written)])
-        apply(self._primitive, given, (_Variant(variant.digest, constants, tuple(order)),), targets)
+        parameters = (_Variant(variant.digest, constants, tuple(order)),)
+        if written:
+            apply(self._writer, given, parameters, tuple(tensors[at] for at in order[: len(written)]))
+        else:  # it can still raise
+            apply(self._checker, given, parameters)
 
     def _arguments(self, operands: Sequence[Any], variant: _Variant) -> list[Any]:
         is_double = any(isinstance(each, Layout) and each.dtype is dtypes.float64 for each in operands)
@@ -114,6 +117,8 @@ class UserKernel:
         """The positions of the arguments that the kernel may write."""
         key = (variant, *((each.dtype, each.ndim) if isinstance(each, Layout) else each for each in operands))
         if key not in self._written:
+            if len(self._written) >= _REMEMBERED_VARIANTS:
+                self._written.clear()
             body = self._kernel.translate(*self._arguments(operands, variant)).body
             roots = {each.buffer for each in ir.walk(body) if isinstance(each, ir.Store | ir.Accumulate)}
             pointers = {
@@ -127,11 +132,13 @@ class UserKernel:
         return self._written[key]
 
     def _refuse_overlaps(self, tensors: dict[int, Tensor], written: set[int]) -> None:
-        for (first, a), (second, b) in itertools.combinations(tensors.items(), 2):
-            if {first, second} & written and np.shares_memory(as_array(a), as_array(b)):
+        arrays = {at: as_array(tensor) for at, tensor in tensors.items()}
+        for at in written:
+            if problem := why_unwritable(
+                arrays[at], [array for other, array in arrays.items() if other != at]
+            ):
                 raise RuntimeError(
-                    f"`{self._primitive.name}`: arguments {first} and {second} share memory, and one is "
-                    "written. Pass a clone of the other."
+                    f"`{self._writer.name}` writes its argument {at}, which {problem}. Pass a clone."
                 )
 
 
@@ -140,6 +147,8 @@ def _as_argument(value: Any) -> Any:
         return from_numpy(value)
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, int | float) and not isinstance(value, bool):  # perhaps of a subclass, like IntEnum
+        return int(value) if isinstance(value, int) else float(value)
     if not isinstance(value, Tensor) and any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves(value)):
         raise TypeError("A kernel takes each tensor as an argument of its own, not inside a list or a tuple.")
     return value

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gradwell.core.autograd.nodes import PartialGradient, set_history
+from gradwell.core.autograd.nodes import PartialGradient
+from gradwell.core.autograd.views import reshape_in_place
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout
-from gradwell.core.modes import modes
 from gradwell.core.primitive import View
 from gradwell.core.shapes import Dims, Ints, contiguous_format, dense_strides, integers, wrap_dim, wrap_dims
 from gradwell.core.tensor import Tensor
@@ -19,8 +19,8 @@ from gradwell.ops.attach import aliases, attach, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
 
 __all__ = [
-    "flatten", "narrow", "permute", "reshape", "select", "squeeze", "swapaxes", "swapdims", "t", "transpose",
-    "unbind", "unsqueeze",
+    "detach", "flatten", "narrow", "permute", "reshape", "select", "squeeze", "swapaxes", "swapdims", "t",
+    "transpose", "unbind", "unsqueeze",
 ]  # fmt: skip
 
 Shape = int | Sequence[int]
@@ -145,18 +145,33 @@ UNSQUEEZE = View("unsqueeze", _unsqueezed_layout, _restore_shape)
 SQUEEZE = View("squeeze", _squeezed_layout, _restore_shape)
 PERMUTE = View("permute", _permuted_layout, _unpermute)
 EXPAND = View("expand", _expanded_layout, lambda grad: grad)
+DETACH = View("detach", lambda x: x, None)
+
+
+def _part_of(
+    primitive: View, grad: Tensor, whole: Layout, position: int, *parameters: int
+) -> PartialGradient:
+    return PartialGradient(grad, whole.shape, lambda x: apply(primitive, (x, position), parameters))
+
+
 SELECT: View = View(
     "select",
     _selected_layout,
-    lambda grad, index, dim: PartialGradient(grad, lambda x: apply(SELECT, (x, index), (dim,))),
+    lambda grad, layouts, index, dim: _part_of(SELECT, grad, layouts[0], index, dim),
 )
 SLICE: View = View(
     "slice",
     _sliced_layout,
-    lambda grad, start, dim, length, step: PartialGradient(
-        grad, lambda x: apply(SLICE, (x, start), (dim, length, step))
+    lambda grad, layouts, start, dim, length, step: _part_of(
+        SLICE, grad, layouts[0], start, dim, length, step
     ),
 )
+
+
+@method
+def detach(input: Tensor) -> Tensor:
+    """The same memory, with no history."""
+    return apply(DETACH, (input,))
 
 
 @method
@@ -340,35 +355,13 @@ def __iter__(input: Tensor) -> Iterator[Tensor]:
     return (select(input, 0, index) for index in range(len(input)))
 
 
-def _attach_in_place(function: Any) -> None:
-    def reshape_in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-        if input.is_leaf and input.requires_grad and modes.grad_enabled:
-            raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
-        former = _same_tensor(input)
-        changed = function(former, *arguments, **keywords)
-        input._layout = changed._layout
-        if modes.grad_enabled or not input.requires_grad:
-            input._base, input._path, input._base_node = changed._base, changed._path, changed._base_node
-            if changed._node is not None:
-                set_history(input, changed._node)
-        elif not input.is_leaf:
-            input._layout = former._layout
-            raise RuntimeError(
-                f"{function.__name__}_ can't reshape a tensor that has history while under no_grad."
-            )
+def _attach_in_place(function: Callable[..., Tensor]) -> None:
+    def in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        reshape_in_place(input, lambda tensor: function(tensor, *arguments, **keywords))
         return input
 
-    reshape_in_place.__doc__ = f"`{function.__name__}` in place: this tensor gets the new shape."
-    attach(function.__name__ + "_", reshape_in_place)
-
-
-def _same_tensor(input: Tensor) -> Tensor:
-    """Another Python object for the same memory, history and base."""
-    twin = input.detach()
-    for name in ("_requires_grad", "_node", "_output", "_base", "_path", "_base_node"):
-        if hasattr(input, name):
-            setattr(twin, name, getattr(input, name))
-    return twin
+    in_place.__doc__ = f"`{function.__name__}` in place: this tensor gets the new shape."
+    attach(function.__name__ + "_", in_place)
 
 
 for _function in (squeeze, unsqueeze, transpose, t):

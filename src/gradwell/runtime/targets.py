@@ -1,12 +1,13 @@
 """Which of this machine's targets kernels are compiled for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gradwell.compiler.target import Target, host_targets
 
 _overrides: list[Target] = []
+target_listeners: list[Callable[[], None]] = []  # whoever keeps launches that are prepared for one target
 
 
 def _runnable(name: str) -> Target:
@@ -24,9 +25,16 @@ def current_target() -> Target:
 
 @contextmanager
 def use_target(name: str) -> Iterator[Target]:
-    """For tests: prepare kernels for another target. Launches that are already prepared stay as they are."""
+    """For tests: prepare kernels for another target."""
     _overrides.append(_runnable(name))
+    _tell_listeners()
     try:
         yield _overrides[-1]
     finally:
         _overrides.pop()
+        _tell_listeners()
+
+
+def _tell_listeners() -> None:
+    for listener in target_listeners:
+        listener()

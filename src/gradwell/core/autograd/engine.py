@@ -7,14 +7,11 @@ so its gradients are complete when its turn comes; nothing recurses, and the ord
 from __future__ import annotations
 
 import heapq
-import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from gradwell.core.autograd.accumulation import add_gradient, add_to_grad, call_hook
 from gradwell.core.autograd.nodes import Edge, Node, PartialGradient, edge_of
-from gradwell.core.autograd.ownership import is_unshared
-from gradwell.core.layout import Layout
 from gradwell.core.modes import modes, set_grad_enabled
 from gradwell.core.tensor import Tensor
 
@@ -22,155 +19,117 @@ Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 NodeTest = Callable[[Node], bool]
 
-_accumulating = threading.RLock()  # threads may share a leaf
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_accumulating.acquire,
-        after_in_parent=_accumulating.release,
-        after_in_child=_accumulating.release,
-    )
-
 
 class _Pass:
-    """One walk of the graph. With `wanted`, it visits only what leads to those edges."""
+    """One walk of the graph. With `wanted`, it visits only what leads to those edges.
+
+    A leaf is finished as soon as the last node that uses it has run: its hooks are called, and with
+    `accumulates` its gradient goes to `.grad`. Otherwise it goes to `found`, as do those of wanted results.
+    """
 
     def __init__(
-        self, roots: Sequence[Edge], wanted: Iterable[Edge] | None, through: NodeTest | None
+        self,
+        roots: Sequence[Edge],
+        wanted: Iterable[Edge] | None,
+        through: NodeTest | None,
+        accumulates: bool,
     ) -> None:
-        self.waiting: dict[Node, list[Tensor | None]] = {}
-        self.heap: list[tuple[int, Node]] = []
-        self.leaves: dict[Tensor, list[Tensor | None]] = {}
         self.wanted = None if wanted is None else set(wanted)
-        self.useful = set() if self.wanted is None else _leading_to(roots, self.wanted, through)
-        self.found: dict[Edge, list[Tensor | None]] = {}
+        self.accumulates = accumulates
+        self.found: dict[Edge, Tensor | None] = {}
+        self.sums: dict[Node | Tensor, list[Tensor | None]] = {}
+        self.heap: list[tuple[int, Node]] = []
+        reached, self.last_users = _reach(roots, through)
+        self.useful: set[Node] = set()
+        for node in sorted(reached, key=lambda each: each.number) if self.wanted is not None else ():
+            if any(edge and self.needs(edge) for edge in node.edges):
+                self.useful.add(node)
 
     def needs(self, edge: Edge) -> bool:
         return self.wanted is None or edge in self.wanted or edge[0] in self.useful
 
     def deliver(self, edge: Edge, gradient: Tensor | PartialGradient) -> None:
         to, index = edge
-        if isinstance(to, Tensor):
-            layout: Layout | None = to._layout
-            sums = self.leaves.setdefault(to, [None])
-        else:
-            layout = to.layouts[index]
-            if to not in self.waiting:
-                self.waiting[to] = [None] * len(to.layouts)
+        layouts = [to._layout] if isinstance(to, Tensor) else to.layouts
+        sums = self.sums.get(to)
+        if sums is None:
+            sums = self.sums[to] = [None] * len(layouts)
+            if isinstance(to, Node):
                 heapq.heappush(self.heap, (-to.number, to))
-            sums = self.waiting[to]
+        layout = layouts[index]
         assert layout is not None
-        if isinstance(gradient, PartialGradient):
-            _add_part(sums, index, gradient, layout)
-            return
-        given = gradient._layout
-        if given.shape != layout.shape:
-            gradient = gradient.sum_to_size(layout.shape)
-        if given.dtype is not layout.dtype:
-            gradient = gradient.to(layout.dtype)
-        _add(sums, index, gradient)
+        add_gradient(sums, index, gradient, layout)
 
     def run(self, retain_graph: bool) -> None:
-        wanted = self.wanted
         while self.heap:
             node = heapq.heappop(self.heap)[1]
-            grads = self.waiting.pop(node)
-            if node.hooks or node.retained:
-                _run_hooks(node, grads)
-            if wanted is None:
-                needs = tuple([edge is not None for edge in node.edges])
-            else:
-                self.found.update({(node, i): [grad] for i, grad in enumerate(grads) if (node, i) in wanted})
-                if node not in self.useful:
-                    continue
-                needs = tuple([edge is not None and self.needs(edge) for edge in node.edges])
-            gradients = node.backward(grads, needs)
-            if not retain_graph:
-                node.release()
-            del grads
-            self._pass_on(node, needs, gradients)
-            del gradients
-        for leaf, sums in self.leaves.items():
-            for hook in list(leaf.__dict__.get("_backward_hooks", {}).values()):
-                sums[0] = _call_hook(hook, sums[0])
-            self.found[leaf, 0] = sums
+            self._run_node(node, retain_graph)
+            for edge in node.edges:
+                if edge is not None and self.last_users.get(edge[0]) is node:
+                    self._finish_leaf(edge[0])
+        for leaf in list(self.sums):  # roots, and leaves whose last user got no gradient
+            self._finish_leaf(leaf)
 
-    def _pass_on(self, node: Node, needs: tuple[bool, ...], gradients: Sequence[Any]) -> None:
+    def _run_node(self, node: Node, retain_graph: bool) -> None:
+        grads, wanted = self.sums.pop(node), self.wanted
+        if node.hooks or node.retained:
+            _run_hooks(node, grads)
+        if wanted is None:
+            needs = tuple([edge is not None for edge in node.edges])
+        else:
+            self.found.update({(node, i): grad for i, grad in enumerate(grads) if (node, i) in wanted})
+            if node not in self.useful:
+                return
+            needs = tuple([edge is not None and self.needs(edge) for edge in node.edges])
+        gradients = node.backward(grads, needs)
+        if not retain_graph:
+            node.release()
+        grads.clear()
         for edge, need, gradient in zip(node.edges, needs, gradients):
             if need and gradient is not None and edge is not None:
                 self.deliver(edge, gradient)
 
+    def _finish_leaf(self, leaf: Any) -> None:
+        sums = self.sums.pop(leaf, None)
+        if sums is None:
+            return
+        hooks = leaf._hooks
+        for hook in list(hooks.on_gradient.values()) if hooks else ():
+            sums[0] = call_hook(hook, sums[0])
+        if not self.accumulates:
+            self.found[leaf, 0] = sums[0]
+        elif leaf._requires_grad:
+            add_to_grad(leaf, sums)
+            for hook in list(hooks.after_accumulating.values()) if hooks else ():
+                hook(leaf)
 
-def _leading_to(roots: Sequence[Edge], wanted: set[Edge], through: NodeTest | None) -> set[Node]:
-    """The nodes from which a gradient can flow to a wanted edge."""
-    reached, frontier = set(), [to for to, _ in roots]
+
+def _reach(roots: Sequence[Edge], through: NodeTest | None) -> tuple[set[Node], dict[Any, Node]]:
+    """The nodes behind the roots, and for each leaf behind those the oldest node that uses it."""
+    frontier = [to for to, _ in roots if isinstance(to, Node)]
+    reached: set[Node] = set()
+    last_users: dict[Any, Node] = {}
     while frontier:
         node = frontier.pop()
-        if isinstance(node, Node) and node not in reached and (through is None or through(node)):
-            reached.add(node)
-            frontier += [edge[0] for edge in node.edges if edge]
-    useful: set[Node] = set()
-    for node in sorted(reached, key=lambda each: each.number):
-        if any(edge and (edge in wanted or edge[0] in useful) for edge in node.edges):
-            useful.add(node)
-    return useful
-
-
-def _add(sums: list[Tensor | None], index: int, gradient: Tensor) -> None:
-    in_place = sums[index] is not None and not modes.grad_enabled and is_unshared(sums, index)
-    total = sums[index]
-    if total is None:
-        sums[index] = gradient
-    elif in_place:
-        total.add_(gradient)
-    else:
-        sums[index] = total + gradient
-
-
-def _add_part(sums: list[Tensor | None], index: int, part: PartialGradient, layout: Layout) -> None:
-    in_place = sums[index] is not None and is_unshared(sums, index)
-    total = sums[index]
-    if total is None:
-        like = layout.like()
-        total = part.values.new_empty_strided(like.shape, like.strides).zero_()
-    elif not in_place or total._base is not None or (total._requires_grad and total._node is None):
-        total = total.clone()
-    part.view_of(total).add_(part.values)
-    sums[index] = total
-
-
-def _call_hook(hook: Callable[[Tensor], Any], grad: Tensor | None) -> Tensor | None:
-    changed = None if grad is None else hook(grad)
-    if grad is None or changed is None:
-        return grad
-    if not isinstance(changed, Tensor):
-        raise TypeError(f"A gradient hook must return a tensor or None, not {type(changed).__name__}.")
-    if (changed.shape, changed.dtype) != (grad.shape, grad.dtype):
-        raise RuntimeError(
-            f"A hook changed a gradient from {grad.dtype.name} {tuple(grad.shape)} "
-            f"to {changed.dtype.name} {tuple(changed.shape)}."
-        )
-    return changed
+        if node in reached or (through is not None and not through(node)):
+            continue
+        reached.add(node)
+        for edge in node.edges:
+            if edge is None:
+                continue
+            if isinstance(edge[0], Node):
+                frontier.append(edge[0])
+            elif last_users.setdefault(edge[0], node).number > node.number:
+                last_users[edge[0]] = node
+    return reached, last_users
 
 
 def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
     for index, hook in list((node.hooks or {}).values()):
-        grads[index] = _call_hook(hook, grads[index])
+        grads[index] = call_hook(hook, grads[index])
     for index, reference in (node.retained or {}).items():
         if (tensor := reference()) is not None and grads[index] is not None:
-            _accumulate(tensor, [grads[index]])
-
-
-def _accumulate(tensor: Tensor, sums: list[Any]) -> None:
-    """Add a gradient to `.grad`, which has the tensor's own strides and shares memory with nothing."""
-    with _accumulating:
-        old, layout = tensor._grad, tensor._layout
-        if old is not None:
-            tensor._grad = old + sums[0] if modes.grad_enabled else old.add_(sums[0])
-        elif sums[0]._layout is layout and not modes.grad_enabled and is_unshared(sums, 0):
-            tensor._grad = sums[0].detach()
-        else:
-            layout = layout if layout.is_dense else layout.resized(layout.shape)
-            tensor._grad = sums[0].new_empty_strided(layout.shape, layout.strides).copy_(sums[0])
+            add_to_grad(tensor, [grads[index]])
 
 
 def _as_tuple(tensors: Tensors, what: str) -> tuple[Tensor, ...]:
@@ -223,13 +182,13 @@ def differentiate(
     wanted: Iterable[Edge] | None,
     retain_graph: bool | None,
     through: NodeTest | None = None,
-) -> dict[Edge, list[Tensor | None]]:
+    accumulates: bool = False,
+) -> dict[Edge, Tensor | None]:
     """The gradients that reach the wanted edges, or all leaves, from each output's edge, gradient and tensor.
 
-    Each comes in a list of one, so that a caller can tell whether anything else refers to it. With `through`,
-    gradients pass only the nodes that it accepts. They have history if grad mode is on.
+    With `through`, they pass only the nodes that it accepts. They have history if grad mode is on.
     """
-    walk = _Pass([root for root, _, _ in seeded], wanted, through)
+    walk = _Pass([root for root, _, _ in seeded], wanted, through, accumulates)
     for root, seed, output in seeded:
         seed = _checked_seed(seed, output)
         if walk.needs(root):
@@ -253,12 +212,7 @@ def backward(
     for target in targets or ():
         target.retain_grad()
     with set_grad_enabled(create_graph):
-        for (to, _), sums in differentiate(_seeded(tensors, grad_tensors), wanted, retain_graph).items():
-            if isinstance(to, Tensor) and to._requires_grad:
-                _accumulate(to, sums)
-                sums.clear()
-                for hook in list(to.__dict__.get("_post_accumulate_grad_hooks", {}).values()):
-                    hook(to)
+        differentiate(_seeded(tensors, grad_tensors), wanted, retain_graph, accumulates=True)
 
 
 def grad(
@@ -289,7 +243,7 @@ def grad(
     wanted = _edges_of(inputs, "inputs")
     with set_grad_enabled(create_graph):
         found = differentiate(_seeded(outputs, grad_outputs), wanted, retain_graph)
-    gradients = [found.get(edge, [None])[0] for edge in wanted]
+    gradients = [found.get(edge) for edge in wanted]
     for position, tensor in enumerate(inputs):
         if gradients[position] is None and materialize_grads:
             gradients[position] = tensor.new_zeros(tensor.shape, requires_grad=create_graph)

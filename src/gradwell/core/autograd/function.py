@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradwell.core.autograd.nodes import Node, Saved, already_released, edge_of, set_history
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.modes import modes, no_grad
-from gradwell.core.tensor import Tensor, allocate
+from gradwell.core.tensor import Tensor
+from gradwell.ops.creation import zeros
 
 
 class FunctionCtx:
@@ -100,7 +102,10 @@ class _FunctionNode(Node):
         if context.materialize_grads:
             pairs = zip(grads, self.result_layouts)
             grads = [
-                allocate(layout.like()).zero_() if grad is None and layout else grad for grad, layout in pairs
+                zeros(layout.shape, dtype=layout.dtype, device=layout.device)
+                if grad is None and layout
+                else grad
+                for grad, layout in pairs
             ]
         context.saved_tensors = tuple(None if saved is None else saved.unpack(self) for saved in self.saved)
         try:
@@ -178,6 +183,10 @@ class Function:
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
+        if cls.setup_context is not Function.setup_context:  # which also sees the defaults
+            bound = inspect.signature(cls.forward).bind(*inputs)
+            bound.apply_defaults()
+            inputs = bound.args
         node = _FunctionNode(cls, inputs)
         context = node.context
         with no_grad():
@@ -191,11 +200,18 @@ class Function:
             if not _among(tensor, originals):
                 raise RuntimeError(f"{cls.__name__} marked a tensor as dirty, and must return it.")
             tensor._counter.version += 1
-        if not modes.grad_enabled or not any(context.needs_input_grad):
-            return output
         results = list(originals)
-        node.take_results(results, inputs)
-        node.save(results)
+        if modes.grad_enabled and any(context.needs_input_grad):
+            node.take_results(results, inputs)
+            node.save(results)
+        else:
+            for index, result in enumerate(results):
+                if (
+                    isinstance(result, Tensor)
+                    and result.requires_grad
+                    and not _among(result, context.dirty_tensors)
+                ):
+                    results[index] = result.detach()
         return tuple(results) if isinstance(output, tuple) else results[0]
 
 

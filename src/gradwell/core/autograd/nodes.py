@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor, new_tensor
 
 # Where a gradient goes: to one result of a node, or to a leaf tensor.
@@ -26,18 +27,25 @@ class PartialGradient:
     """
 
     values: Tensor
+    whole_shape: tuple[int, ...]
     view_of: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class LeafHooks:
+    on_gradient: dict[int, Hook] = field(default_factory=dict)
+    after_accumulating: dict[int, Callable[[Tensor], Any]] = field(default_factory=dict)
 
 
 class Node:
     """One recorded operation. Numbers rise with time, so a node's is above those of its operands."""
 
-    __slots__ = ("__weakref__", "edges", "hooks", "layouts", "number", "retained")
+    __slots__ = ("__weakref__", "edges", "hooks", "layouts", "moment", "number", "retained")
 
     def __init__(self, edges: Sequence[Edge | None], layouts: Sequence[Layout | None]) -> None:
         self.edges = edges  # one for each operand
         self.layouts = layouts  # one for each result
-        self.number = next_number()
+        self.number = self.moment = next_number()  # `moment` decides which tapes saw it
         self.hooks: dict[Any, tuple[int, Hook]] | None = None  # each with the result that it watches
         self.retained: dict[int, weakref.ref[Tensor]] | None = None  # results that keep their gradient
 
@@ -89,26 +97,25 @@ def set_history(tensor: Tensor, node: Node, output: int = 0) -> None:
 class Saved:
     """A tensor that a derivative needs, as it was when it was saved.
 
-    It is kept apart from the user's object, whose later history could point back at the node that holds
-    this. `result` marks a result of that node itself, which is kept without history for the same reason.
+    It is kept apart from the user's object, which may be given other `.data`, and whose later history could
+    point back at the node that holds this. `result` marks a result of that node itself.
     """
 
-    __slots__ = ("counter", "result", "tensor", "version")
+    __slots__ = ("counter", "leaf", "result", "tensor", "version")
 
     def __init__(self, tensor: Tensor, result: int | None = None) -> None:
-        self.counter = tensor._counter
-        self.version = tensor._counter.version
+        self.counter = counter = tensor._counter
+        self.version = counter.version
         self.result = result
-        node = tensor._node
-        if result is None and node is None and tensor._requires_grad:
-            self.tensor = tensor  # a leaf, whose identity is where its gradient goes
-        else:
-            self.tensor = new_tensor(tensor._layout, tensor._storage, tensor._address, tensor._counter)
-            if result is None and node is not None:
-                set_history(self.tensor, node, tensor._output)
+        self.tensor = twin = new_tensor(tensor._layout, tensor._storage, tensor._address, counter)
+        self.leaf = None
+        if result is None and tensor._node is not None:
+            twin._node, twin._output, twin._requires_grad = tensor._node, tensor._output, True
+        elif result is None and tensor._requires_grad:
+            self.leaf = tensor  # its identity is where a higher derivative goes
 
     def unpack(self, owner: Node) -> Tensor:
-        tensor = self.tensor
+        tensor, leaf = self.tensor, self.leaf
         if self.counter.version != self.version:
             raise RuntimeError(
                 "One of the variables needed for gradient computation has been modified by an inplace "
@@ -116,6 +123,11 @@ class Saved:
                 f"{tuple(tensor.shape)} at version {self.version}, and it is now at version "
                 f"{self.counter.version}. Change a clone of it instead."
             )
+        if leaf is not None:
+            if leaf._layout is tensor._layout and leaf._address == tensor._address:
+                return leaf
+            if modes.grad_enabled:
+                raise RuntimeError(f"A tensor that {owner.name()} saved has since been given other `.data`.")
         if self.result is not None and owner.layouts[self.result] is not None:
             tensor = tensor.detach()
             set_history(tensor, owner, self.result)

@@ -7,6 +7,8 @@ gradients flow through those nodes alone.
 from __future__ import annotations
 
 import math
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -15,6 +17,10 @@ from gradwell.core.autograd.engine import differentiate
 from gradwell.core.autograd.nodes import Edge, Node, edge_of, next_number
 from gradwell.core.modes import modes, set_grad_enabled
 from gradwell.core.tensor import Tensor
+
+# Tensors that require gradients only because open tapes, on any threads, watch them; and how many do.
+_watchers: Counter[Tensor] = Counter()
+_marking = threading.Lock()
 
 
 def _map_tensors(function: Callable[[Tensor], Any], nest: Any) -> Any:
@@ -56,7 +62,7 @@ class GradientTape:
         self._watches_all = watch_accessed_variables
         self._shares_nodes = False  # with another tape, which may still need what they saved
         self._grad_was_enabled = True
-        self._marked: list[Tensor] = []  # those that require gradients only while this tape is open
+        self._marked: list[Tensor] = []  # counted in `_watchers`
         self._watched: dict[Tensor, Edge] = {}
         self._spans: list[tuple[int, float]] = []
         self._used = False
@@ -70,27 +76,33 @@ class GradientTape:
         modes.tapes += (self,)
         self._grad_was_enabled, modes.grad_enabled = modes.grad_enabled, True
         self._spans.append((next_number(), math.inf))
-        for tensor in self._marked:
-            tensor.requires_grad_()
+        for tensor in self._watched:
+            self._mark(tensor)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._spans[-1] = (self._spans[-1][0], next_number())
         modes.tapes = tuple(tape for tape in modes.tapes if tape is not self)
         modes.grad_enabled = self._grad_was_enabled
-        for tensor in self._marked:
-            keeper = next((tape for tape in modes.tapes if tensor in tape._watched), None)
-            if keeper is not None:
-                keeper._marked.append(tensor)
-            elif tensor.is_leaf:
-                tensor.requires_grad_(False)
+        with _marking:
+            while self._marked:
+                tensor = self._marked.pop()
+                _watchers[tensor] -= 1
+                if not _watchers[tensor]:
+                    del _watchers[tensor]
+                    tensor._requires_grad = not tensor.is_leaf
+
+    def _mark(self, tensor: Tensor) -> None:
+        with _marking:
+            if tensor in _watchers or not tensor.requires_grad:
+                self._marked.append(tensor.requires_grad_())
+                _watchers[tensor] += 1
 
     def watch(self, tensor: Any) -> None:
         """Follow a tensor, or each of a list, tuple or dict of them, from here on."""
         self._require_recording()
         for each in _flatten(tensor):
-            if not each.requires_grad:
-                self._marked.append(each.requires_grad_())
+            self._mark(each)
             self._watched[each] = edge_of(each) or (each, 0)
 
     def _require_recording(self) -> None:
@@ -112,7 +124,7 @@ class GradientTape:
         self._spans, self._used = [(next_number(), math.inf)] if self in modes.tapes else [], False
 
     def _recorded(self, node: Node) -> bool:
-        return any(start < node.number < end for start, end in self._spans)
+        return any(start < node.moment < end for start, end in self._spans)
 
     def _use(self, unconnected_gradients: str) -> None:
         if unconnected_gradients not in ("none", "zero"):
@@ -143,7 +155,7 @@ class GradientTape:
         with set_grad_enabled(is_recorded):
             keep = retain or is_recorded or self._persistent or self._shares_nodes
             found = differentiate(seeded, filter(None, edges.values()), keep, self._recorded)
-        return {source: found[edge][0] if edge in found else None for source, edge in edges.items()}
+        return {source: found.get(edge) if edge else None for source, edge in edges.items()}
 
     def gradient(
         self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "none"

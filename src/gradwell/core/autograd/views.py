@@ -7,40 +7,45 @@ base along the same path again.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from gradwell.core.autograd.nodes import Node, edge_of, set_history
+from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.layout import Layout
-from gradwell.core.modes import enable_grad
-from gradwell.core.primitive import Primitive
+from gradwell.core.modes import enable_grad, modes
 from gradwell.core.tensor import Tensor
 
-# A linked list: the base's layout, or a shorter path with the next view's primitive, operands and parameters.
-ViewPath: TypeAlias = "Layout | tuple[ViewPath, Primitive, Sequence[Any], tuple[Any, ...]]"
+# A linked list. It starts as `(None, the base's layout, the base's address)`, and each view adds
+# `(the path so far, its primitive, its other operands, its parameters)`.
+ViewPath: TypeAlias = tuple[Any, ...]
 
 
-def _steps(path: ViewPath) -> tuple[Layout, list[tuple[Primitive, Sequence[Any], tuple[Any, ...]]]]:
+def _unwind(path: ViewPath) -> tuple[Layout, int, list[ViewPath]]:
     steps = []
-    while isinstance(path, tuple):
+    while path[0] is not None:
         steps.append(path[1:])
         path = path[0]
-    return path, steps[::-1]
+    return path[1], path[2], steps[::-1]
 
 
 def _follow(tensor: Tensor, path: ViewPath) -> Tensor:
     from gradwell.core.dispatch import apply  # which imports this module to record its writes
 
-    for primitive, operands, parameters in _steps(path)[1]:
+    start, _, steps = _unwind(path)
+    if tensor._layout is not start:  # the base has been reshaped in place since
+        tensor = tensor.as_strided(start.shape, start.strides)
+    for primitive, operands, parameters in steps:
         tensor = apply(primitive, (tensor, *operands), parameters)
     return tensor
 
 
 def _require_same_base(view: Tensor, base: Tensor, path: ViewPath) -> None:
-    if base._layout is not _steps(path)[0] or base._storage is not view._storage:
+    start, address, _ = _unwind(path)
+    if base._storage is not view._storage or base._address != address or base._layout.span != start.span:
         raise RuntimeError(
-            "This view's base has since been reshaped in place or given other data, so autograd can't follow "
-            "a write between them. Take the view again."
+            "This view's base has since been given other `.data`, so autograd can't follow a write between "
+            "them. Take the view again."
         )
 
 
@@ -48,18 +53,42 @@ def follow_base(view: Tensor) -> None:
     """Bring a view's history up to date with its base's."""
     base = view._base
     assert base is not None
-    if view._path is None and view._node is not None:
+    if base._node is not None and view._path is None:
+        if not modes.grad_enabled:
+            return
+        maker = "no_grad mode" if view._node is None else view._node.name()
         raise RuntimeError(
-            f"{view._node.name()} returned a view, and its base has since been modified inplace, so the "
-            "custom backward would no longer apply. Return a clone from `forward`."
+            f"A view was created in {maker}, and its base has since been modified inplace with grad mode "
+            "enabled. Take the view again, or clone it."
         )
-    if view._path is not None and base._node is not None:
+    if base._node is not None and view._path is not None:
         _require_same_base(view, base, view._path)
         with enable_grad():
-            fresh = _follow(base, view._path)
-        if fresh._node is not None:
-            set_history(view, fresh._node)
+            node: Any = _follow(base, view._path)._node
+        set_history(view, node)
+        while node is not base._node:  # these stand for the write, whenever they are made
+            node.moment = base._node.moment
+            node = node.edges[0][0]
     view._base_node = base._node
+
+
+def reshape_in_place(tensor: Tensor, reshape: Callable[[Tensor], Tensor]) -> None:
+    """Give a tensor the layout and the history of a view of it that has the same elements."""
+    if tensor.requires_grad and modes.grad_enabled == tensor.is_leaf:
+        what = (
+            "a leaf Variable that requires grad"
+            if tensor.is_leaf
+            else "a tensor with history, under no_grad,"
+        )
+        raise RuntimeError(f"{what} is being used in an in-place operation.")
+    with enable_grad():
+        view = reshape(tensor)
+    tensor._layout = view._layout
+    tensor._counter.version += 1
+    if tensor._base is not None:
+        tensor._path = view._path
+    if tensor._node is not None and view._node is not None:
+        set_history(tensor, view._node)
 
 
 def check_writable(target: Tensor) -> None:
@@ -94,10 +123,13 @@ class CopySlices(Node):
         self.path = path
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        in_place = not modes.grad_enabled and is_unshared(grads, 0)
         grad, layout = grads[0], self.layouts[0]
         assert grad is not None and layout is not None
         # The path holds for the base's own strides.
-        whole = grad.new_empty_strided(layout.shape, layout.strides).copy_(grad)
+        whole = grad
+        if not in_place or grad._layout is not layout:
+            whole = grad.new_empty_strided(layout.shape, layout.strides).copy_(grad)
         part = _follow(whole, self.path)
         written = part.clone()
         part.zero_()
