@@ -1,4 +1,7 @@
 import pytest
+import torch
+
+torch.set_num_threads(1)  # its spinning threads would starve the other test processes
 
 
 def pytest_addoption(parser):

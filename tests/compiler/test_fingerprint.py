@@ -130,5 +130,5 @@ def test_endless_attributes_are_refused():
     def read(out):
         out[0] = root.left.right.value
 
-    with pytest.raises(KernelError, match="more than 10,000 Python objects"):
+    with pytest.raises(KernelError, match="more than 1,000 Python objects"):
         result(users(read))

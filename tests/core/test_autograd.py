@@ -117,8 +117,15 @@ def random_program(m, seed):
 
 
 def test_views_and_writes_match_pytorch_in_random_programs(sweep):
-    for seed in range(2000 if sweep else 150):
-        assert_matches(random_program(gw, seed), random_program(torch, seed))
+    count, refused = 2000 if sweep else 150, 0
+    for seed in range(count):
+        try:
+            expected = random_program(torch, seed)
+        except RuntimeError:  # it takes a view for a leaf if the base gained its history later
+            refused += 1
+            continue
+        assert_matches(random_program(gw, seed), expected)
+    assert refused < count / 5
 
 
 def test_slices_of_one_tensor_share_one_gradient_buffer():

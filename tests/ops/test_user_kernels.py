@@ -101,3 +101,12 @@ def test_a_kernel_that_writes_nothing_still_runs():
     require_positive(gw.ones(1))
     with pytest.raises(AssertionError, match="not positive"):
         require_positive(gw.zeros(1))
+
+
+def test_a_tensor_operation_inside_a_kernel_raises_with_a_repair():
+    @gw.kernel
+    def exponentiate(x):
+        x[0] = gw.exp(x[0])
+
+    with pytest.raises(gw.KernelError, match=r"(?s)`exp` works on whole tensors.*`math` module"):
+        exponentiate(gw.zeros(1))

@@ -17,12 +17,12 @@ import llvmlite
 import numpy as np
 
 from gradwell.compiler.errors import KernelError
-from gradwell.compiler.source import closure_values, file_source, names_in
+from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, file_source, names_in
 from gradwell.compiler.types import Type
 
 _SCALARS: tuple[Any, ...] = (bool, int, float, complex, str, bytes, range, slice, Type)
 _COLLECTIONS: tuple[Any, ...] = (list, set, frozenset, type({}.keys()), type({}.values()), type({}.items()))
-_MAX_OBJECTS = 10_000  # a property can make new objects without end
+_MAX_OBJECTS = 1000  # a property can make new objects without end
 _OPERATORS = frozenset(
     f"__{side}{name}__"
     for side in ("", "r")
@@ -76,7 +76,8 @@ def _globals_read(code: CodeType) -> tuple[str, ...]:
         each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     ]
     inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_read(each)]
-    return tuple(dict.fromkeys([*names, *inner]))
+    # pytest rewrites `assert` to use globals that no source can name.
+    return tuple(name for name in dict.fromkeys([*names, *inner]) if name.isidentifier())
 
 
 def _is_compilers_own(module: str | None) -> bool:
@@ -143,6 +144,8 @@ class _Walk:
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
         self.parts.append((function.__module__, code.co_qualname, code.co_firstlineno, code.co_linetable))
+        if function in HOST_FUNCTIONS:
+            return
         if code.co_name == "<lambda>":  # several can share a line, and their positions can be missing
             constants = tuple(each for each in code.co_consts if not isinstance(each, CodeType))
             self.visit((code.co_code, code.co_names, constants))

@@ -21,6 +21,9 @@ Definition = ast.FunctionDef | ast.Lambda
 _sources: dict[int, tuple[CodeType, str]] = {}
 _STARTED = time.time() - 2  # some file systems round a file's time down by this much
 
+# Python functions that a kernel must not call, and whose source is no part of one: operations on tensors.
+HOST_FUNCTIONS: set[Any] = set()
+
 
 def file_source(function: FunctionType) -> str:
     """The text of the function's file when it was first asked for, so a later edit changes nothing."""

@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from gradwell.compiler.language import parallel
+from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.core.dtypes import named
 from gradwell.core.tensor import Tensor
 
@@ -58,7 +60,10 @@ def operator(
 
 
 def explain_non_tensors(namespace: dict[str, Any]) -> None:
-    """Make a module's public functions raise TypeError when something else stands in a tensor's place."""
+    """Make a module's public functions raise TypeError when something else stands in a tensor's place.
+
+    Called inside a kernel, they raise an error that says so.
+    """
 
     def wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -78,8 +83,9 @@ def explain_non_tensors(namespace: dict[str, Any]) -> None:
         return run
 
     for name, member in list(namespace.items()):
-        if isinstance(member, FunctionType) and not name.startswith("_"):
+        if isinstance(member, FunctionType) and not name.startswith("_") and member is not parallel:
             namespace[name] = wrap(name, member)
+            HOST_FUNCTIONS.add(namespace[name])
 
 
 def numpy_keywords(function: Function) -> Function:

@@ -150,7 +150,9 @@ def _diagonal_layout(x: Layout, *, dims: Ints) -> Layout:
 DIAGONAL: View = View(
     "diagonal",
     _diagonal_layout,
-    lambda grad, dims: PartialGradient(grad, lambda x: apply(DIAGONAL, (x,), (dims,))),
+    lambda grad, layouts, dims: PartialGradient(
+        grad, layouts[0].shape, lambda x: apply(DIAGONAL, (x,), (dims,))
+    ),
 )
 
 

@@ -37,7 +37,7 @@ from gradwell.compiler.frontend.values import (
     leaves,
 )
 from gradwell.compiler.ir import Value
-from gradwell.compiler.source import closure_values, definition_of
+from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, definition_of
 from gradwell.compiler.types import int64
 from gradwell.compiler.verifier import MAX_CHECK_VALUES
 
@@ -63,6 +63,11 @@ class Statements(ControlFlow):
         if isinstance(function, MethodType):
             return self.call(function.__func__, function.__self__, *arguments, **keywords)
         if isinstance(function, FunctionType):
+            if function in HOST_FUNCTIONS:
+                raise Unsupported(
+                    f"`{function.__name__}` works on whole tensors, and can't be called inside a kernel.",
+                    "Use the `math` module on single elements, or call it before the kernel.",
+                )
             function = _closure_of(function)
         if not isinstance(function, Closure):
             raise Unsupported(
