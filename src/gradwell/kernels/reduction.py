@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gradwell.compiler import maths
 from gradwell.compiler.language import (
     Buffer,
     Number,
@@ -17,6 +18,7 @@ from gradwell.compiler.language import (
     lane_numbers,
     lanes,
     load,
+    maximum,
     scratch,
     select,
     shuffle,
@@ -65,6 +67,9 @@ class Elements(NamedTuple):
     step: int | None
     type: Type
 
+    def on(self, data: Buffer) -> "Elements":
+        return Elements(data, self.strides, self.step, self.type)
+
     def read(self, index: Sequence[int]) -> Number:
         return self.type(self.data[offset_of(index, self.strides)])
 
@@ -97,8 +102,8 @@ class Setting(NamedTuple):
     def read(self, index: Sequence[int]) -> Number:
         return self.value
 
-    def read_vector(self, index: Sequence[int], width: int, count: int | None) -> Number:
-        return self.value
+    def read_vector(self, index: Sequence[int], width: int, count: int | None) -> Vector:
+        return splat(self.value, width)
 
 
 Source = Elements | Positions | Setting
@@ -107,6 +112,12 @@ Source = Elements | Positions | Setting
 @kernel
 def reduction(fold: Fold, inputs: Sequence[Source], outputs: Sequence[Strided], tiling: Tiling) -> None:
     fold_into(fold, inputs, outputs, tiling)
+
+
+@kernel
+def reduction_with_firsts(fold: Fold, inputs: Any, outputs: Sequence[Strided], tiling: Tiling) -> None:
+    """The last input has no data of its own, and reads that of the first."""
+    fold_into(fold, (*inputs[:-1], inputs[-1].on(inputs[0].data)), outputs, tiling)
 
 
 def fold_into(fold: Fold, inputs: Any, outputs: Sequence[Strided], tiling: Tiling) -> None:
@@ -124,7 +135,7 @@ def fold_into(fold: Fold, inputs: Any, outputs: Sequence[Strided], tiling: Tilin
             found = fold.finish(
                 _read(totals, j),
                 rows * columns,
-                lambda which: inputs[which].read(index),  # noqa: B023
+                lambda which: inputs[which].read(index),
             )
             for output, result in zip(outputs, found):
                 output.data[offset_of(index, output.strides)] = result
@@ -270,3 +281,23 @@ def add(a: Totals, b: Totals) -> Totals:
 
 def unchanged(totals: Totals, count: int, first: Callable[[int], Number]) -> Totals:
     return totals
+
+
+def finite_or_zero(x: Number) -> Number:
+    return select(maths.isfinite(x), x, 0.0)
+
+
+def no_deviations(type: Type) -> Totals:
+    return float64(0), float64(0)
+
+
+def deviations(x: Number, origin: Number) -> Totals:
+    """The terms of a variance in one pass. The origin is one of the elements, so little cancels."""
+    distance = float64(x) - float64(finite_or_zero(origin))
+    return distance, distance * distance
+
+
+def moments(totals: Totals, count: int, origin: Number) -> tuple[Number, Number]:
+    """The mean, and the sum of the squared distances from it, from the sums of `deviations`."""
+    shift = totals[0] / count
+    return float64(finite_or_zero(origin)) + shift, maximum(totals[1] - totals[0] * shift, 0.0)

@@ -13,6 +13,7 @@ from gradwell.ops.comparison import *
 from gradwell.ops.convolution import *
 from gradwell.ops.copying import *
 from gradwell.ops.creation import *
+from gradwell.ops.extremes import *
 from gradwell.ops.gathering import *
 from gradwell.ops.generators import *
 from gradwell.ops.indexing import *

@@ -14,8 +14,9 @@ from gradwell.core.dtypes import DType, as_dtype, can_cast
 from gradwell.core.layout import Layout, strided
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import MemoryFormat, broadcast, contiguous_format, preserve_format
+from gradwell.core.shapes import MemoryFormat, broadcast, coalesce, contiguous_format, preserve_format
 from gradwell.core.tensor import Tensor, allocate
+from gradwell.kernels.transposition import prepare_transposition
 from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import attach, method
 from gradwell.ops.checks import require_fits, require_tensors
@@ -31,6 +32,11 @@ def _identity(x: Number) -> Number:
 
 def launch_copy(source: Any, out: Layout) -> Launch:
     """The launch that writes a tensor or a number into `out`, stretched to its shape and in its dtype."""
+    if isinstance(source, Layout) and source.dtype is out.dtype and out.dtype.itemsize >= 4:
+        in_order = [[each.broadcast_strides(out.shape)[dim] for dim in out.order] for each in (source, out)]
+        sizes, strides = coalesce([out.shape[dim] for dim in out.order], in_order)
+        if launch := prepare_transposition(source.buffer, sizes, *strides):
+            return launch
     return launch_elementwise(_identity, [source], [out.dtype], [out])
 
 

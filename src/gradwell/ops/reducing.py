@@ -18,7 +18,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from gradwell.core import dtypes
 from gradwell.core.dtypes import DType, as_dtype
@@ -27,7 +27,16 @@ from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.shapes import Dims, Ints, coalesce, dense_strides, padded, wrap_dims
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided
-from gradwell.kernels.reduction import MAX_BLOCK, Elements, Fold, Positions, Setting, Tiling, reduction
+from gradwell.kernels.reduction import (
+    MAX_BLOCK,
+    Elements,
+    Fold,
+    Positions,
+    Setting,
+    Tiling,
+    reduction,
+    reduction_with_firsts,
+)
 from gradwell.kernels.vectors import even_block
 from gradwell.ops.checks import require_tensors
 from gradwell.runtime.kernel import Const, Late, Launch
@@ -82,7 +91,8 @@ class Reduction(Primitive):
     computes_in: from the operand's dtype to the one that it is converted to, unless `dtype` says otherwise.
     gives: the dtype of each result, with None for the one that it computes in.
     has_identity: whether there is a result for no elements.
-    counts: the term's last argument is no operand, but the element's position among those that are reduced.
+    extra: the term's last argument is no operand. It is the element's "position" among those that are
+        reduced, or the "first" of those elements.
     cycles: a rough cost of the term and the merge for one vector of elements.
     """
 
@@ -95,18 +105,18 @@ class Reduction(Primitive):
         computes_in: Callable[[DType], DType] = same_dtype,
         gives: Sequence[DType | None] = (None,),
         has_identity: bool = True,
-        counts: bool = False,
+        extra: Literal["position", "first"] | None = None,
         cycles: int = 2,
         **options: Any,
     ) -> None:
         super().__init__(name, self._infer, self._lower, derivatives, named_by=fold.term, **options)
-        self.operand_names = self.operand_names[: -1 if counts else None]
+        self.operand_names = self.operand_names[: -1 if extra else None]
         self.parameter_names = ("dim", "keepdim", "dtype")
         self.fold = fold
         self.computes_in = computes_in
         self.gives = gives
         self.has_identity = has_identity
-        self.counts = counts
+        self.extra = extra
         self.cycles = cycles
 
     def _computing_dtype(self, x: Layout, dtype: DType | None) -> DType:
@@ -128,16 +138,18 @@ class Reduction(Primitive):
         operands, results = layouts[: -len(self.gives)], layouts[-len(self.gives) :]
         x = operands[0]
         computed = self._computing_dtype(x, dtype)
-        nest = Nest(x, reduced_dims(dim, x.ndim), operands[1:], self.counts, self.cycles)
+        nest = Nest(x, reduced_dims(dim, x.ndim), operands[1:], self.extra == "position", self.cycles)
         inputs: list[Any] = [
             nest.elements(each, each.buffer, computed)
             if isinstance(each, Layout)
             else Setting(Late((computed if computed.is_floating_point else dtypes.float64).element))
             for each in operands
         ]
-        inputs += [nest.positions()] if self.counts else []
         outputs = tuple(nest.results(result.buffer) for result in results)
-        return reduction.prepare(self.fold, tuple(inputs), outputs, nest.tiling)
+        if self.extra:
+            inputs.append(nest.positions() if self.extra == "position" else nest.firsts(computed))
+        kernel = reduction_with_firsts if self.extra == "first" else reduction
+        return kernel.prepare(self.fold, tuple(inputs), outputs, nest.tiling)
 
 
 class Nest:
@@ -170,7 +182,18 @@ class Nest:
 
     def elements(self, tensor: Layout, data: Any, dtype: DType) -> Elements:
         """One of the tensors, to be read from `data` as `dtype`."""
-        kept, reduced = self._strides[self._tensors.index(tensor)]
+        return self._elements(*self._strides[self._tensors.index(tensor)], data, dtype)
+
+    def firsts(self, dtype: DType) -> Elements:
+        """The first element of `x` that goes into each result."""
+        kept, reduced = self._strides[0]
+        return self._elements(kept, (0,) * len(reduced), None, dtype)
+
+    def per_result(self, data: Any, dtype: DType) -> Elements:
+        """A contiguous tensor with one element for each result."""
+        return self._elements(*self._strides[-2], data, dtype)
+
+    def _elements(self, kept: Ints, reduced: Ints, data: Any, dtype: DType) -> Elements:
         if not self.tiling.is_along:
             return Elements(data, (*_with_constant_step(kept), *reduced), None, dtype.element)
         step: Any = Const(reduced[-1]) if reduced[-1] in (0, 1) else None
