@@ -24,7 +24,7 @@ _LEAST_LOG = -100.0
 _LEAST_VARIANCE = 9.999999960041972e-13  # 1e-12 as a float32
 
 
-def _reduction(size_average: bool | None, reduce: bool | None, reduction: str, *others: str) -> str:
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str, *others: str) -> str:
     """The reduction that is asked for, perhaps by the two arguments that came before `reduction`."""
     if size_average is not None or reduce is not None:
         reduction = (
@@ -36,7 +36,7 @@ def _reduction(size_average: bool | None, reduce: bool | None, reduction: str, *
     return reduction
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
+def reduce_losses(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
@@ -63,9 +63,9 @@ def _weighted(losses: Tensor, input: Tensor, weight: Tensor) -> Tensor:
 
 def _reduced_by_weight(losses: Tensor, input: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is None:
-        return _reduced(losses, reduction)
+        return reduce_losses(losses, reduction)
     losses = _weighted(losses, input, weight)
-    return losses.sum() / weight.sum() if reduction == "mean" else _reduced(losses, reduction)
+    return losses.sum() / weight.sum() if reduction == "mean" else reduce_losses(losses, reduction)
 
 
 def _squared_error_backward(grad: Number, a: Number, b: Number) -> Number:
@@ -96,7 +96,7 @@ def mse_loss(
 ) -> Tensor:
     """The squared differences: their "mean", their "sum", or with "none" each one."""
     _warn_of_broadcasting(input, target)
-    reduction = _reduction(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
     return _reduced_by_weight(apply(SQUARED_ERROR, (input, target)), input, weight, reduction)
 
 
@@ -110,7 +110,7 @@ def l1_loss(
 ) -> Tensor:
     """The absolute differences, reduced as in `mse_loss`."""
     _warn_of_broadcasting(input, target)
-    reduction = _reduction(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
     return _reduced_by_weight((input - target).abs(), input, weight, reduction)
 
 
@@ -142,10 +142,12 @@ def smooth_l1_loss(
 ) -> Tensor:
     """`l1_loss`, with its corner rounded into a parabola where the difference is below `beta`."""
     _warn_of_broadcasting(input, target)
-    reduction = _reduction(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss does not support negative values for beta, such as {beta}.")
-    return _reduced(apply(HUBER, (input, target, beta, 1.0)) if beta else (input - target).abs(), reduction)
+    return reduce_losses(
+        apply(HUBER, (input, target, beta, 1.0)) if beta else (input - target).abs(), reduction
+    )
 
 
 def huber_loss(
@@ -153,11 +155,11 @@ def huber_loss(
 ) -> Tensor:
     """Half the squared difference where that is below `delta`, and growing in a straight line beyond."""
     _warn_of_broadcasting(input, target)
-    reduction = _reduction(None, None, reduction)
+    reduction = chosen_reduction(None, None, reduction)
     if not delta > 0:
         raise RuntimeError(f"huber_loss does not support non-positive values for delta, such as {delta}.")
     losses = apply(HUBER, (input, target, delta, delta))
-    return _reduced(losses if weight is None else _weighted(losses, input, weight), reduction)
+    return reduce_losses(losses if weight is None else _weighted(losses, input, weight), reduction)
 
 
 def _binary_cross_entropy(p: Number, target: Number) -> Number:
@@ -194,12 +196,12 @@ def binary_cross_entropy(
     reduction: str = "mean",
 ) -> Tensor:
     """`-(target * log(input) + (1 - target) * log(1 - input))`, with no logarithm below -100."""
-    reduction = _reduction(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if input.shape != target.shape:
         raise ValueError(f"{_shapes_differ(input, target)} isn't allowed.")
     if input.dtype is not target.dtype:
         raise RuntimeError(f"Found a target of dtype {target.dtype.name} but expected {input.dtype.name}.")
-    return _reduced(_scaled_in_place_of(apply(BINARY_CROSS_ENTROPY, (input, target)), weight), reduction)
+    return reduce_losses(_scaled_in_place_of(apply(BINARY_CROSS_ENTROPY, (input, target)), weight), reduction)
 
 
 def _logistic_loss(x: Number, target: Number) -> Number:
@@ -226,7 +228,7 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(input)`, more exactly. `pos_weight` scales the first term."""
-    reduction = _reduction(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if input.shape != target.shape:
         raise ValueError(f"{_shapes_differ(input, target)} isn't allowed.")
     if not (input.is_floating_point() and target.is_floating_point()):
@@ -235,7 +237,7 @@ def binary_cross_entropy_with_logits(
         losses = apply(LOGISTIC_LOSS, (input, target))
     else:
         losses = (1 - target) * input - _scaled_in_place_of(logsigmoid(input), (pos_weight - 1) * target + 1)
-    return _reduced(_scaled_in_place_of(losses.to(target.dtype), weight), reduction)
+    return reduce_losses(_scaled_in_place_of(losses.to(target.dtype), weight), reduction)
 
 
 def kl_div(
@@ -250,13 +252,13 @@ def kl_div(
 
     The divergence itself is the reduction "batchmean": the sum over the size of the first dimension.
     """
-    reduction = _reduction(size_average, reduce, reduction, "batchmean")
+    reduction = chosen_reduction(size_average, reduce, reduction, "batchmean")
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div needs floats, and these are {input.dtype} and {target.dtype}.")
     losses = exp(target) * (target - input) if log_target else xlogy(target, target) - target * input
     if reduction == "batchmean":
         return losses.sum() / input.shape[0] if input.ndim else losses.sum()
-    return _reduced(losses, reduction)
+    return reduce_losses(losses, reduction)
 
 
 # The floor is a guard against dividing by zero, and takes no gradient away.
