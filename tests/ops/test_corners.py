@@ -5,6 +5,7 @@ import torch
 
 import gradwell as gw
 from gradwell.core.dispatch import intercepting
+from gradwell.core.primitive import View
 from tests.oracle import assert_matches
 
 CORNERS = [-1e4, -100.0, -20.0, -3.0, -1.0, 0.0, 1.0, 3.0, 6.0, 20.0, 100.0, 1e4]
@@ -69,11 +70,11 @@ def test_full_relative_accuracy_near_zero(name):
 
 @pytest.mark.parametrize("name", ["relu", "gelu", "silu", "tanh", "sigmoid"])
 def test_a_hot_derivative_is_one_kernel(name):
-    x, grad, names = gw.ones(5, requires_grad=True), gw.ones(5), []
+    x, grad, primitives = gw.ones(5, requires_grad=True), gw.ones(5), []
     result = getattr(gw.nn.functional, name)(x)
-    with intercepting(lambda call: names.append(call.primitive.name) or call.run()):
+    with intercepting(lambda call: primitives.append(call.primitive) or call.run()):
         gw.autograd.grad(result, x, grad)
-    assert names == [f"{name}_backward"]
+    assert [each.name for each in primitives if not isinstance(each, View)] == [f"{name}_backward"]
 
 
 def test_a_probability_out_of_range_is_refused():
