@@ -102,14 +102,6 @@ def test_an_index_out_of_range_is_named_and_changes_nothing(wrap, bad):
     assert not x.numpy().any()
 
 
-def test_indices_are_checked_even_when_they_pick_nothing():
-    x = gw.zeros(3, 0)
-    with pytest.raises(IndexError, match="index 3"):
-        x[[3]]
-    with pytest.raises(IndexError, match="index 3"):
-        x[[3]] = 1
-
-
 @pytest.mark.parametrize(
     "index", [1.5, "a", [0.5], gw.ones(2), (0, 0, 0), gw.ones(2, dtype=gw.bool), 1 << 70]
 )

@@ -26,8 +26,9 @@ from gradwell.ops.views import PERMUTE, SELECT, SLICE, UNSQUEEZE
 
 __all__ = ["argwhere", "index_put", "index_put_", "masked_select", "nonzero"]
 
-# The index tensors and masks of an expression, each with the first dimension of the view that it indexes.
-Advanced = list[tuple[int, Tensor]]
+# The index tensors and masks of an expression, each after the first dimension that it indexes: of the view,
+# and of the tensor that the user sees.
+Advanced = list[tuple[int, int, Tensor]]
 
 _MASKS = (dtypes.boolean, dtypes.uint8)
 _LONGEST_TUPLE = 31  # a longer list is always data, as in NumPy
@@ -126,10 +127,10 @@ def _view(x: Tensor, index: Any) -> tuple[Tensor, Advanced]:
             dim, source, spare = dim + spare, source + spare, 0
         elif not item.ndim and item.dtype in _MASKS:
             x = apply(UNSQUEEZE, (x,), (dim,))
-            advanced.append((dim, item.unsqueeze(0)))
+            advanced.append((dim, source, item.unsqueeze(0)))
             dim += 1
         else:
-            advanced.append((dim, item))
+            advanced.append((dim, source, item))
             count = item.ndim if item.dtype in _MASKS else 1
             dim, source = dim + count, source + count
     return x, advanced
@@ -146,15 +147,18 @@ def _require_mask_fits(x: Layout, dim: int, mask: Tensor) -> None:
 def _combine(x: Layout, advanced: Advanced) -> tuple[Tensor, Picks]:
     """One index tensor for all of an expression's, and how to read it."""
     dims: list[int] = []
+    labels: list[int] = []
     indices: list[Tensor] = []
-    for dim, item in advanced:
+    for dim, label, item in advanced:
         if item.dtype in _MASKS:
             _require_mask_fits(x, dim, item)
             dims += range(dim, dim + item.ndim)
+            labels += range(label, label + item.ndim)
             found = nonzero(item)
             indices += [found] if len(advanced) == 1 and item.ndim > 1 else found.unbind(1)
         elif item.dtype is dtypes.int64 or item.dtype is dtypes.int32:
             dims.append(dim)
+            labels.append(label)
             indices.append(item)
         else:
             raise IndexError(
@@ -174,7 +178,9 @@ def _combine(x: Layout, advanced: Advanced) -> tuple[Tensor, Picks]:
         index = index.permute(*range(1, index.ndim), 0)
     # Indexed dimensions that are neighbours keep their place, and separated ones go first.
     place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
-    return index, Picks("index", tuple(dims), place, wraps=True, error=IndexError, keeps_order=True)
+    return index, Picks(
+        "index", tuple(dims), place, wraps=True, error=IndexError, keeps_order=True, labels=tuple(labels)
+    )
 
 
 @method
@@ -190,7 +196,7 @@ def __getitem__(input: Tensor, index: Any) -> Tensor:
 
 
 def _put_advanced_(x: Tensor, advanced: Advanced, values: Any, accumulates: bool = False) -> None:
-    dim, mask = advanced[0]
+    dim, _, mask = advanced[0]
     is_one_value = not isinstance(values, Tensor) or (values.numel() == 1 and values.ndim <= 1)
     if len(advanced) == 1 and mask.dtype in _MASKS and is_one_value and not accumulates:
         # No shape depends on the mask's data this way.
@@ -235,7 +241,7 @@ def index_put_(
         if item is not None and not isinstance(item, Tensor):
             raise TypeError(f"index_put: an index must be a tensor, not {type(item).__name__}.")
         if item is not None and (item.ndim or item.dtype not in _MASKS):
-            advanced.append((dim, item))
+            advanced.append((dim, dim, item))
         elif item is not None:
             raise IndexError("index_put: a mask needs at least one dimension.")
         dim += item.ndim if item is not None and item.dtype in _MASKS else 1

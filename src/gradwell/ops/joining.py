@@ -52,8 +52,8 @@ def _cat_layout(*parts: Layout, dim: int) -> Layout:
             continue
         if part.ndim != first.ndim or (part.shape[:dim], part.shape[dim + 1 :]) != (before, after):
             raise RuntimeError(
-                f"cat: Sizes of tensors must match except in dimension {dim}, but tensor {position} has shape "
-                f"{part.shape} and an earlier one has {first.shape}."
+                f"cat: Sizes of tensors must match except in dimension {dim}, but tensor {position} has "
+                f"shape {part.shape} and an earlier one has {first.shape}."
             )
         total += part.shape[dim]
     return _result_layout(parts, (*before, total, *after), parts)
@@ -69,14 +69,14 @@ def _stack_layout(*parts: Layout, dim: int) -> Layout:
                 f"{list(part.shape)} at entry {position}"
             )
     dim = wrap_dim(dim, len(shape) + 1)
-    slices = [
-        part.viewed(
-            (*shape[:dim], 1, *shape[dim:]),
-            (*part.strides[:dim], shape[dim] * part.strides[dim] if shape[dim:] else 1, *part.strides[dim:]),
+    stacked = (*shape[:dim], len(parts), *shape[dim:])
+    if dim == len(shape):
+        return _result_layout(
+            parts, stacked, [part.viewed((*shape, 1), (*part.strides, 1)) for part in parts]
         )
-        for part in set(parts)
-    ]
-    return _result_layout(parts, (*shape[:dim], len(parts), *shape[dim:]), slices)
+    joined = _cat_layout(*parts, dim=dim)
+    step = joined.strides[dim] * max(shape[dim], 1)
+    return joined.viewed(stacked, (*joined.strides[:dim], step, *joined.strides[dim:]))
 
 
 def _copies(parts: Sequence[Layout], out: Layout, strides: Ints, starts: Sequence[int]) -> Launch:

@@ -39,6 +39,7 @@ class Picks(NamedTuple):
     error: the exception for an index that is out of range, IndexError or RuntimeError.
     keeps_order: the result follows its operands' order in memory, where otherwise it is contiguous.
     frozen: an index of the first dimension that gets no gradient.
+    labels: how an error numbers each of `dims`, where the user indexed a tensor of which this is a view.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Picks(NamedTuple):
     error: type[Exception] = RuntimeError
     keeps_order: bool = False
     frozen: int | None = None
+    labels: Ints = ()
 
 
 def _space(x: Layout, index: Layout, picks: Picks) -> tuple[Ints, Ints, Ints]:
@@ -86,8 +88,8 @@ def _strided(layout: Layout, strides: Ints) -> Strided:
 
 def _lookup(x: Layout, index: Layout, strides: Ints, picks: Picks) -> Lookup:
     axes = tuple(
-        Axis(dim, x.shape[dim], x.strides[dim], field and field * index.strides[-1])
-        for field, dim in enumerate(picks.dims)
+        Axis(label, x.shape[dim], x.strides[dim], field and field * index.strides[-1])
+        for field, (dim, label) in enumerate(zip(picks.dims, picks.labels or picks.dims))
     )
     return Lookup(_strided(index, strides), axes, int(picks.wraps), picks.error is IndexError)
 

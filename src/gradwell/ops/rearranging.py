@@ -1,4 +1,4 @@
-"""Reshaped and broadcast views, diagonals and triangles, and copies that reverse, rotate or repeat elements."""
+"""Reshaped and broadcast views, diagonals, triangles, and copies that reverse, rotate or repeat."""
 
 from __future__ import annotations
 

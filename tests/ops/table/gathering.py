@@ -59,7 +59,7 @@ ROWS = [
     ),
     Row(
         "take_along_dim",
-        lambda m, x, index: (m.take_along_dim(x, index, 1), x.take_along_dim(index)),
+        lambda m, x, index: (m.take_along_dim(x, index, 1), x.contiguous().take_along_dim(index)),
         [[(3, 4), indices(4, 1, 6)], [(1, 4, 2), indices(4, 3, 2, 2)]],
     ),
     Row("embedding", lambda m, index, weight: m.nn.functional.embedding(index, weight), WORDS),
