@@ -60,8 +60,8 @@ def test_repr_and_the_order_of_apply_are_pytorchs():
         "m.scale = gw.ones(())", "m.first = 3", "m.count = 3", "m.register_buffer('a.b', None)",
         "m.register_buffer('scale', None)", "m.register_parameter('', None)", "m.register_parameter(1, None)",
         "m.add_module('x', 3)", "m.add_module('train', None)", "m.missing", "del m.missing",
-        "m.get_submodule('first.weight')", "m.get_parameter('count')", "m.get_buffer('scale')", "m.train('no')",
-        "m.to(gw.int64)", "m(1)", "m.to('meta').to('cpu')", "gw.nn.Module(1)",
+        "m.get_submodule('first.weight')", "m.get_parameter('count')", "m.get_buffer('scale')",
+        "m.to(gw.int64)", "m(1)", "m.to('meta').to('cpu')", "gw.nn.Module(1)", "m.train('no')",
         "gw.nn.Parameter(gw.tensor([1]))", "m.set_submodule('first.new', m, strict=True)",
         "object.__new__(gw.nn.Linear).weight = m.scale", "m.first.scale",
     ],
@@ -97,22 +97,29 @@ def test_one_instances_members_are_invisible_to_its_class_and_to_subclasses():
     class Base(nn.Module):
         pass
 
+    Base().weight = nn.Parameter()
+    assert not hasattr(Base, "weight") and not hasattr(Base(), "weight") and "weight" not in dir(Base())
+
     class Mixin:
-        weight = property(lambda self: "the mixin's")
+        weight = property(lambda self: self.doubled, lambda self, value: setattr(self, "doubled", 2 * value))
 
     class Mixed(Base, Mixin):
         pass
 
-    class Intercepting(Base):
+    Base().weight = nn.Parameter()
+    mixed = Mixed()
+    mixed.weight = 3
+    assert mixed.weight == 6
+
+
+def test_a_subclass_can_intercept_reads_of_members():
+    class Intercepting(nn.Module):
         def __getattr__(self, name):
             return [super().__getattr__(name)]
 
-    Base().weight = weight = nn.Parameter()
-    assert not hasattr(Base, "weight") and not hasattr(Base(), "weight")
-    assert Mixed().weight == "the mixin's"
-    intercepting = Intercepting()
-    intercepting.weight = weight
-    assert isinstance(intercepting.weight, list)
+    module = Intercepting()
+    module.weight = nn.Parameter()
+    assert isinstance(module.weight, list)
 
 
 def test_an_error_inside_a_property_is_not_disguised():

@@ -23,13 +23,14 @@ def find_member(module: Any, name: str) -> Any:
 class Shortcut:
     """A class attribute that reads a name from an instance's table, or else acts as if it weren't there.
 
-    Python 3.11 builds an exception before each call of `__getattr__`, which this spares a model's every step.
+    Python 3.11 builds an exception before each call of `__getattr__`, and this spares a model that on every
+    read. Only a class without subclasses has any, so one can never hide what a mixin defines.
     """
 
-    __slots__ = ("holder", "name", "table")
+    __slots__ = ("name", "table")
 
-    def __init__(self, holder: type, table: str, name: str) -> None:
-        self.holder, self.table, self.name = holder, table, name
+    def __init__(self, table: str, name: str) -> None:
+        self.table, self.name = table, name
 
     def __get__(self, module: Any, cls: Any) -> Any:
         if module is not None and cls.__getattr__ is find_member:
@@ -37,15 +38,19 @@ class Shortcut:
                 return module.__dict__[self.table][self.name]
             except KeyError:
                 pass
-        try:
-            return getattr(super(self.holder, cls if module is None else module), self.name)
-        except AttributeError:
-            raise AttributeError(f"{cls.__name__!r} object has no attribute {self.name!r}") from None
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {self.name!r}")
 
 
 def add_shortcut(cls: type, table: str, name: str) -> None:
-    if name.isidentifier() and not any(name in vars(each) for each in cls.__mro__):
-        setattr(cls, name, Shortcut(cls, table, name))
+    is_free = name.isidentifier() and not any(name in vars(each) for each in cls.__mro__)
+    if is_free and not cls.__subclasses__():
+        setattr(cls, name, Shortcut(table, name))
+
+
+def remove_shortcuts(cls: type) -> None:
+    for name, attribute in list(vars(cls).items()):
+        if isinstance(attribute, Shortcut):
+            delattr(cls, name)
 
 
 def visible_names(module: Any) -> list[str]:

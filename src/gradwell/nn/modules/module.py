@@ -16,7 +16,7 @@ from gradwell.core.modes import no_grad
 from gradwell.core.shapes import MemoryFormat, preserve_format
 from gradwell.core.tensor import Tensor
 from gradwell.nn.modules.calling import CALL_HOOK_TABLES, Hookable
-from gradwell.nn.modules.members import TABLES, add_shortcut, find_member, visible_names
+from gradwell.nn.modules.members import TABLES, add_shortcut, find_member, remove_shortcuts, visible_names
 from gradwell.nn.modules.state import STATE_HOOK_TABLES, Stateful
 from gradwell.nn.parameter import Buffer, Parameter
 from gradwell.ops.copying import parse_to
@@ -64,6 +64,11 @@ class Module(Hookable, Stateful):
         self.__dict__.update(tables, training=True, _non_persistent_buffers_set=set())
         if self.call_super_init:
             super().__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for base in cls.__bases__:
+            remove_shortcuts(base)
 
     if TYPE_CHECKING:  # checkers honour only a `def`
 
