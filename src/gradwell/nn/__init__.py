@@ -2,6 +2,7 @@
 
 from gradwell.nn import functional as functional
 from gradwell.nn import init as init
+from gradwell.nn import utils as utils
 from gradwell.nn.modules import *
 from gradwell.nn.parameter import Buffer as Buffer
 from gradwell.nn.parameter import Parameter as Parameter

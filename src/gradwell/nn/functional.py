@@ -25,6 +25,9 @@ from gradwell.ops.activations import softplus as softplus
 from gradwell.ops.activations import softsign as softsign
 from gradwell.ops.activations import threshold as threshold
 from gradwell.ops.activations import threshold_ as threshold_
+from gradwell.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from gradwell.ops.classification import cross_entropy as cross_entropy
+from gradwell.ops.classification import nll_loss as nll_loss
 from gradwell.ops.convolution import conv2d as conv2d
 from gradwell.ops.gathering import embedding as embedding
 from gradwell.ops.gathering import one_hot as one_hot
@@ -40,6 +43,9 @@ from gradwell.ops.losses import smooth_l1_loss as smooth_l1_loss
 from gradwell.ops.maths import sigmoid as sigmoid
 from gradwell.ops.maths import tanh as tanh
 from gradwell.ops.matmul import linear as linear
+from gradwell.ops.normalization import batch_norm as batch_norm
+from gradwell.ops.normalization import layer_norm as layer_norm
+from gradwell.ops.normalization import normalize as normalize
 from gradwell.ops.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
 from gradwell.ops.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
 from gradwell.ops.pooling import adaptive_max_pool1d as adaptive_max_pool1d
@@ -50,3 +56,5 @@ from gradwell.ops.pooling import max_pool1d as max_pool1d
 from gradwell.ops.pooling import max_pool2d as max_pool2d
 from gradwell.ops.random import dropout as dropout
 from gradwell.ops.random import dropout2d as dropout2d
+from gradwell.ops.softmax import log_softmax as log_softmax
+from gradwell.ops.softmax import softmax as softmax

@@ -11,4 +11,5 @@ from gradwell.nn.modules.loss import *
 from gradwell.nn.modules.module import Module as Module
 from gradwell.nn.modules.normalization import *
 from gradwell.nn.modules.pooling import *
+from gradwell.nn.modules.rnn import *
 from gradwell.nn.modules.sparse import *
