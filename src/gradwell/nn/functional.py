@@ -1,5 +1,7 @@
 """The operations behind the layers, under PyTorch's names: `import gradwell.nn.functional as F`."""
 
+from gradwell.nn.implicit_softmax import log_softmax as log_softmax
+from gradwell.nn.implicit_softmax import softmax as softmax
 from gradwell.ops.activations import celu as celu
 from gradwell.ops.activations import celu_ as celu_
 from gradwell.ops.activations import elu as elu
@@ -56,5 +58,3 @@ from gradwell.ops.pooling import max_pool1d as max_pool1d
 from gradwell.ops.pooling import max_pool2d as max_pool2d
 from gradwell.ops.random import dropout as dropout
 from gradwell.ops.random import dropout2d as dropout2d
-from gradwell.ops.softmax import log_softmax as log_softmax
-from gradwell.ops.softmax import softmax as softmax
