@@ -1,0 +1,1 @@
+"""Data that ships with Gradwell. Nothing here is public yet."""
