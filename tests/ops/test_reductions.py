@@ -1,4 +1,4 @@
-"""What the table can't hold of reductions, softmax and the normalisations: long inputs, threads and errors."""
+"""Reductions, softmax and the normalisations beyond the table: long inputs, threads and errors."""
 
 import numpy as np
 import pytest
@@ -145,7 +145,7 @@ def test_a_target_out_of_range_is_named(loss, target):
         lambda x: classification.cross_entropy(x, gw.zeros(30, dtype=gw.int64)),
     ],
 )
-def test_replacing_a_saved_input_is_an_error_or_changes_nothing(function):
+def test_replacing_a_saved_input_leaves_its_gradient_alone(function):
     gradients = []
     for replaces in (False, True):
         leaf = gw.from_numpy(uniform(30, 20)).requires_grad_()
@@ -153,11 +153,8 @@ def test_replacing_a_saved_input_is_an_error_or_changes_nothing(function):
         loss = function(x).square().sum()
         if replaces:
             x.data = gw.zeros(1, 1).expand(30, 20)
-        try:
-            gradients.append(gw.autograd.grad(loss, leaf)[0].tolist())
-        except RuntimeError as error:
-            assert replaces and "changed" in str(error)
-    assert gradients[0] == gradients[-1]
+        gradients.append(gw.autograd.grad(loss, leaf)[0].tolist())
+    assert gradients[0] == gradients[1]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

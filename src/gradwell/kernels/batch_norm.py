@@ -30,10 +30,10 @@ LONG_PLANE = 16  # elements; shorter planes are mapped as whole rows, with a coe
 
 
 class Channels(NamedTuple):
-    """The tensor, and the reduction of a group of its channels: of one if `by_channel`, and otherwise of all."""
+    """The tensor, and the reduction of a group of its channels: one if `by_channel`, or else all."""
 
     outer: int
-    count: int
+    size: int
     inner: int
     has_long_planes: bool
     by_channel: bool
@@ -56,10 +56,10 @@ _GRADIENT_SUMS = Fold(
 
 def _for_each_group(channels: Channels, work: Callable[[int, int], None]) -> None:
     if channels.by_channel:
-        for channel in tasks(channels.count, cost=channels.outer * channels.inner):
+        for channel in tasks(channels.size, cost=channels.outer * channels.inner):
             work(channel, 1)
     else:
-        work(0, channels.count)
+        work(0, channels.size)
 
 
 def _reduce(
@@ -84,7 +84,7 @@ def _map(
     value: Callable[..., Number],
 ) -> None:
     """`out[i] = value(i, *coefficients(channel))`, over a group of channels."""
-    outer, inner, length = channels.outer, channels.inner, channels.count * channels.inner
+    outer, inner, length = channels.outer, channels.inner, channels.size * channels.inner
     if channels.has_long_planes:
         planes = max(_TASK_ELEMENTS // inner, 1)
         for block, j in tasks(ceil_div(outer, planes), count, cost=min(planes, outer) * inner // 2):
@@ -158,11 +158,11 @@ def batch_norm_backward(
     channels: Channels,
     training: bool,
 ) -> None:
-    size = channels.outer * channels.inner
+    population = channels.outer * channels.inner
 
     def coefficients(channel: int) -> Sequence[Number]:
-        slope = grad_weight[channel] / size * _scale(None, variance, eps, channel)
-        return _scale(weight, variance, eps, channel), mean[channel], slope, grad_bias[channel] / size
+        slope = grad_weight[channel] / population * _scale(None, variance, eps, channel)
+        return _scale(weight, variance, eps, channel), mean[channel], slope, grad_bias[channel] / population
 
     def gradient(i: int, scale: Number, center: Number, slope: Number, shift: Number) -> Number:
         return (fma(center - x[i], slope, grad[i] - shift) if training else grad[i]) * scale

@@ -1,4 +1,4 @@
-"""Layer normalisation of the rows of a contiguous matrix. A row is read from memory once, and then from cache."""
+"""Layer normalisation of the rows of a contiguous matrix. A row comes from memory just once."""
 
 from gradwell.compiler.language import Buffer, Number, fma, lanes, scratch, tasks
 from gradwell.compiler.maths import sqrt

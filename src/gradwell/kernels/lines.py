@@ -19,10 +19,10 @@ _VECTORS = 4
 
 
 class Lines(NamedTuple):
-    """Element k of line j in group g is at `g * count * length + j * stride + k * step`."""
+    """Element k of line j in group g is at `g * per_group * length + j * stride + k * step`."""
 
     groups: int
-    count: int
+    per_group: int
     length: int
     stride: Any
     step: Any
@@ -96,7 +96,7 @@ class Line(NamedTuple):
 
 
 def for_each_line(lines: Lines, type: Type, copies: int, cycles: int, work: Callable[[Line], None]) -> None:
-    """Run `work` on every line. It may make `copies` of `type`, and takes `cycles` for a vector of elements."""
+    """Run `work` on every line. It may make `copies` of `type`, and takes `cycles` for each vector."""
     groups, count, length, stride, step, is_along = lines
     if is_along:
         for j in tasks(count, cost=(length // 8 + 8) * cycles):

@@ -12,7 +12,7 @@ _EXP_CYCLES = 12
 
 
 def _normalizer(line: Line, values: Strip) -> tuple[Number, Number]:
-    """`logsumexp` in two parts, the largest element and the rest. Their sum would lose the second's digits."""
+    """`logsumexp` as the largest element and the rest. Their sum would lose the second's digits."""
     top = line.largest(values)
     return top, log(line.total(values.data.dtype, lambda k: exp_of_nonpositive(values.get(k) - top)))
 
@@ -85,7 +85,7 @@ def class_loss(
     lines: Lines,
     reduction: str,
 ) -> None:
-    """With `normalizers`, x holds logits, and each line's `_normalizer` is kept. Without, log-probabilities."""
+    """x holds log-probabilities, or logits if there are `normalizers` to keep each line's in."""
     groups, count, length, stride, step, _ = lines
     if normalizers is not None:
 
@@ -137,7 +137,7 @@ def class_loss_backward(
         if x is None or normalizers is None:
             line.fill(out, lambda k: 0.0)
         else:
-            top, rest = normalizers[line.number], normalizers[lines.groups * lines.count + line.number]
+            top, rest = normalizers[line.number], normalizers[lines.groups * lines.per_group + line.number]
             line.fill(out, lambda k: scale * exp_of_nonpositive(line.of(x).get(k) - top - rest))
         if counts:
             line.of(out).set(chosen, line.of(out).get(chosen) - scale)

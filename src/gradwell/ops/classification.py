@@ -286,7 +286,7 @@ def _against_probabilities(
 ) -> Tensor:
     if not target.is_floating_point():
         raise RuntimeError(
-            f"cross_entropy: a target of the input's shape holds probabilities, and this is {target.dtype.name}."
+            f"cross_entropy: expected probabilities in the input's shape, but got {target.dtype.name}."
         )
     dim = _class_dim(input.ndim)
     classes = input.size(dim)

@@ -166,7 +166,7 @@ def min(
     other: Tensor | None = None,
     out: Any = None,
 ) -> Any:
-    """The smallest element; with `dim`, the `values` and first `indices` along it; with a tensor, `minimum`."""
+    """The smallest element; with `dim`, its `values` and first `indices`; with a tensor, `minimum`."""
     return _extreme((minimum, MIN_OF_ALL, MIN), input, dim, keepdim, other, out)
 
 

@@ -178,7 +178,7 @@ def layer_norm(
     return apply(LAYER_NORM, operands, (integers((normalized_shape,)),))[0]
 
 
-# Batch normalisation. Its input is contiguous or has its channels innermost, and the rest are contiguous.
+# Batch normalisation. Its operands are contiguous, but the input may have its channels innermost.
 
 
 def _channels_innermost(ndim: int) -> Ints:
@@ -282,7 +282,7 @@ def _batch_norm_backward_definition(
     given = (None, None) if training else (mean, variance)
 
     def normalized(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return _batch_norm_definition(x, weight, bias, *given, eps)[0]
+        return _batch_norm_definition(x, weight, bias, given[0], given[1], eps)[0]
 
     ones = mean.new_ones(mean.shape)
     grad_x, *others = gradients_of(normalized, [x, ones if weight is None else weight, ones], [grad])
@@ -359,6 +359,8 @@ def batch_norm(
     if not isinstance(input, Tensor):
         raise TypeError(f"batch_norm: expected a tensor, but got {type(input).__name__}.")
     layout = input._layout
+    if layout.shape == (0,):  # PyTorch's oldest form of an empty batch
+        return input.clone()
     _check_batch_norm(layout, running_mean, running_var, training, eps)
     x = input if layout.is_contiguous else _in_kernel_order(input)
     given = (None, None) if training else (_contiguous(name, running_mean), _contiguous(name, running_var))
@@ -383,9 +385,8 @@ def _check_batch_norm(
     if training and x.shape and x.shape[0] * math.prod(x.shape[2:]) == 1:
         raise ValueError(f"Expected more than 1 value per channel when training, got input size {x.shape}")
     if eps < 0 or (training and eps == 0):
-        raise ValueError(
-            f"batch_norm eps must be {'positive during training' if training else 'non-negative'}, but got {eps}"
-        )
+        wanted = "positive during training" if training else "non-negative"
+        raise ValueError(f"batch_norm eps must be {wanted}, but got {eps}")
     if x.ndim < 2:
         raise IndexError(f"batch_norm: the channels are dimension 1, and the input has the shape {x.shape}.")
     if mean is None or variance is None:

@@ -130,8 +130,8 @@ def _spread_and_mean(
     results = apply(primitive, (input, float(correction)), (dim, keepdim, None))
     if (count := reduced_count(input._layout.shape, dim)) <= correction:
         warnings.warn(
-            f"{primitive.name}(): degrees of freedom is <= 0: the correction {correction} should be less than "
-            f"the number of elements that are reduced, {count}.",
+            f"{primitive.name}(): degrees of freedom is <= 0: the correction {correction} should be "
+            f"less than the number of elements that are reduced, {count}.",
             stacklevel=4,
         )
     return results
@@ -309,7 +309,7 @@ def vector_norm(
     key, order = dim_key(dim), float(ord)
     if (order < 0 or order == math.inf) and not reduced_count(x._layout.shape, key):
         raise RuntimeError(
-            f"vector_norm: the norm of order {ord} needs elements, and {x._layout.shape} has none along dim={dim}."
+            f"vector_norm: the order {ord} needs elements, and {x._layout.shape} has none along dim={dim}."
         )
     primitive, operands = (NORMS[order], (x,)) if order in NORMS else (P_NORM, (x, order))
     result = apply(primitive, operands, (key, keepdim, dtype))

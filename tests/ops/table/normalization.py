@@ -42,7 +42,7 @@ ROWS = [
     Row(
         "batch_norm_plain",
         lambda m, x: m.nn.functional.batch_norm(x, None, None, training=True),
-        [[each] for each in BATCHES[:2]],
+        [[each] for each in (*BATCHES[:2], (0,))],
         FLOATS,
     ),
     Row(

@@ -7,7 +7,8 @@ FULL = [[(3, 37)], [(300, 19)], [(40, 2)], [(2, 3, 4, 5)]]
 
 
 def norms(name, p):
-    return Row(name, lambda m, x: (m.norm(x, p, 0), x.norm(p, -1, True)), MATRICES, nonfinite=p > 0)
+    # The square gives the piecewise linear norms a second derivative.
+    return Row(name, lambda m, x: (m.norm(x, p, 0), x.norm(p, -1, True).square()), MATRICES, nonfinite=p > 0)
 
 
 ROWS = [
