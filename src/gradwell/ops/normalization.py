@@ -178,7 +178,7 @@ def layer_norm(
     return apply(LAYER_NORM, operands, (integers((normalized_shape,)),))[0]
 
 
-# Batch normalisation. Its operands are contiguous, but the input may have its channels innermost.
+# Batch normalisation. Its operands are contiguous, but the input may be channels-last.
 
 
 def _channels_innermost(ndim: int) -> Ints:
@@ -203,7 +203,7 @@ def _check_per_channel(x: Layout, **vectors: Layout | None) -> None:
     for name, vector in vectors.items():
         if vector is not None and vector.shape != x.shape[1:2]:
             raise RuntimeError(
-                f"batch_norm: {name} should contain {x.shape[1]} elements, one for each channel of {x.shape}, "
+                f"batch_norm: {name} should contain {x.shape[1]} elements, one per channel of {x.shape}, "
                 f"but has the shape {vector.shape}."
             )
 
