@@ -56,7 +56,15 @@ def counterpart(info):
     return find(gw, info.name)
 
 
-ENTRIES = [info for info in op_db if callable(find(gw, info.name) or getattr(gw.Tensor, info.name, None))]
+def supported_dtypes(info):
+    return [name for name in ALL if getattr(torch, name) in info.supported_dtypes("cpu")]
+
+
+ENTRIES = [
+    info
+    for info in op_db
+    if supported_dtypes(info) and callable(find(gw, info.name) or getattr(gw.Tensor, info.name, None))
+]
 
 
 class Foreign(Exception):
@@ -127,7 +135,7 @@ def check_sample(info, sample):
 @pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.full_name)
 @pytest.mark.filterwarnings("ignore")
 def test_samples_agree_or_are_refused(info, sweep, record_property):
-    supported = [name for name in ALL if getattr(torch, name) in info.supported_dtypes("cpu")]
+    supported = supported_dtypes(info)
     agreed = refused = 0
     for name in supported if sweep else ["float32"] if "float32" in supported else supported[-1:]:
         dtype = getattr(torch, name)
@@ -158,6 +166,8 @@ def test_bad_samples_raise_pytorchs_exception(info):
         sample = case.sample_input
         if "out" in sample.kwargs:
             continue  # these are about how `out=` may overlap the operands, which Gradwell allows
+        if case.error_type is Exception:
+            continue  # these are Python numbers where PyTorch insists on a tensor, which Gradwell takes
         try:
             arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), [])
         except Foreign:

@@ -11,8 +11,10 @@ from gradwell.core.autograd.recording import record, record_write
 from gradwell.core.modes import modes
 from gradwell.core.plans import make_plan
 from gradwell.core.primitive import Primitive
-from gradwell.core.storage import ReadOnlyStorage
+from gradwell.core.storage import PooledStorage, ReadOnlyStorage
 from gradwell.core.tensor import Tensor
+
+_POOLED = {PooledStorage}
 
 
 def apply(
@@ -69,26 +71,26 @@ def _write(
     arguments: list[Any],
     is_tracked: bool,
 ) -> Any:
+    storages = []
     for target in into:
-        if type(target._storage) is ReadOnlyStorage:
+        storages.append(storage := target._storage)
+        if type(storage) is ReadOnlyStorage:
             raise RuntimeError(
                 f"{primitive.name}: this tensor shares read-only memory. Write into a clone of it."
             )
-        if target._layout.repeats_elements:
-            raise RuntimeError(
-                f"{primitive.name}: can't write into a tensor of shape {target._layout.shape} and strides "
-                f"{target._layout.strides}, since several of its elements share one place in memory. Clone "
-                "it first."
-            )
         if target._base is not None and target._base._requires_grad:
             is_tracked = modes.grad_enabled
-        for position, operand in enumerate(operands):
-            if position < len(into) if primitive.updates else operand is target:
-                continue
-            if isinstance(operand, Tensor) and _would_be_disturbed(operand, target, not primitive.updates):
-                # The result is as if every operand had been read before anything was written.
-                copied = [*operands[:position], operand.clone(), *operands[position + 1 :]]
-                return apply(primitive, copied, parameters, into)
+    # Memory from elsewhere can overlap anything, and the allocator's overlaps only its own storage.
+    all_pooled = _POOLED.issuperset(map(type, storages))
+    for position, operand in enumerate(operands):
+        if not isinstance(operand, Tensor) or (position < len(into) and operand is into[position]):
+            continue
+        if all_pooled and type(operand._storage) is PooledStorage and operand._storage not in storages:
+            continue
+        if any(_would_be_disturbed(operand, target, not primitive.updates) for target in into):
+            # The result is as if every operand had been read before anything was written.
+            copied = [*operands[:position], operand.clone(), *operands[position + 1 :]]
+            return apply(primitive, copied, parameters, into)
     finish = record_write(primitive, operands, parameters, into) if is_tracked else None
     for target in into:
         target._counter.version += 1

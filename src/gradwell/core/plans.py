@@ -15,7 +15,7 @@ from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive, View
 from gradwell.core.storage import Storage, storage_maker
 from gradwell.core.tensor import Tensor, new_tensor
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Launch
 from gradwell.runtime.targets import target_listeners
 
 # Called with the operands, and with the launch's arguments so far: their addresses and values.
@@ -50,12 +50,13 @@ def make_plan(primitive: Primitive, key: tuple[Any, ...]) -> Plan:
     if isinstance(primitive, View):
         plan = _view_plan(primitive, parameters, primitive.infer(*operands, **keywords))
     elif targets:
+        _check_distinct_elements(primitive, targets)
         primitive.infer_into(operands, targets, keywords)
-        plan = _launch(primitive, operands, targets, keywords)
+        plan = _launch(primitive, operands, targets, keywords).function
     else:
         inferred = primitive.infer(*operands, **keywords)
         results = inferred if isinstance(inferred, tuple) else (inferred,)
-        launch = _launch(primitive, operands, results, keywords)
+        launch = _launch(primitive, operands, results, keywords).function
         if isinstance(inferred, tuple):
             plan = _general_plan(inferred, launch)
         else:
@@ -75,8 +76,13 @@ def _check_devices(primitive: Primitive, layouts: Sequence[Layout]) -> None:
         raise RuntimeError(f"{primitive.name}: expected all tensors to be on one device, but found {names}.")
 
 
-def _do_nothing(*_: Any) -> None:
-    pass
+def _check_distinct_elements(primitive: Primitive, targets: Sequence[Layout]) -> None:
+    for target in targets:
+        if target.repeats_elements:
+            raise RuntimeError(
+                f"{primitive.name}: can't write into a tensor of shape {target.shape} and strides "
+                f"{target.strides}, since several of its elements share one place in memory. Clone it first."
+            )
 
 
 def _launch(
@@ -89,11 +95,11 @@ def _launch(
             raise RuntimeError(
                 f"{primitive.name}: a tensor on meta has no data to give to one on another device."
             )
-        return _do_nothing
+        return Launch()
     if primitive.updates:
         return primitive.lower(*operands, **keywords)
     if results and not any(result and result.numel for result in results):
-        return _do_nothing
+        return Launch()
     return primitive.lower(*operands, *results, **keywords)
 
 
@@ -101,7 +107,7 @@ def _storage_maker(layout: Layout) -> Callable[[], Storage]:
     return storage_maker(layout.device, layout.span * layout.dtype.itemsize)
 
 
-def _single_plan(layout: Layout, launch: Launch) -> Plan:
+def _single_plan(layout: Layout, launch: Callable[..., None]) -> Plan:
     new_storage = _storage_maker(layout)
 
     def run(_: Sequence[Any], arguments: list[Any]) -> Tensor:
@@ -113,7 +119,7 @@ def _single_plan(layout: Layout, launch: Launch) -> Plan:
     return run
 
 
-def _general_plan(layouts: tuple[Layout | None, ...], launch: Launch) -> Plan:
+def _general_plan(layouts: tuple[Layout | None, ...], launch: Callable[..., None]) -> Plan:
     wanted = [(index, layout, _storage_maker(layout)) for index, layout in enumerate(layouts) if layout]
 
     def run(_: Sequence[Any], arguments: list[Any]) -> tuple[Tensor | None, ...]:

@@ -12,7 +12,7 @@ dimension or a dtype. The signature of the shape rule names both: operands first
     apply(SOFTMAX, (x,), (dim,))
 
 The shape rule and the kernel builder get a `Layout` for each tensor, and the class for each number. The
-launch that the builder returns is called with an address for each tensor and the value of each number,
+`Launch` that the builder returns is called with an address for each tensor and the value of each number,
 operands first and then results. It gets nothing for an operand or a result that is None.
 
 A derivative asks for what it needs by the names of its arguments, and only that is kept for it: any operand,
@@ -28,7 +28,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradwell.core.layout import Layout
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Launch
 
 Derivative = Callable[..., Any]
 

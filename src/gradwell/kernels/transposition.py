@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from gradwell.compiler.language import load, store, target, tasks, unroll
 from gradwell.kernels.elementwise import Strided
 from gradwell.kernels.vectors import ceil_div, offset_of, transpose
-from gradwell.runtime.kernel import Const, Late, Launch, kernel
+from gradwell.runtime.kernel import Const, Late, kernel
+from gradwell.runtime.launch import Launch
 
 _BLOCK = 64  # rows and columns in one task, so that both sides use whole cache lines
 _WIDTHS = (8, 4)  # of a square tile; 8 rows and their shuffles fit in the registers of every target

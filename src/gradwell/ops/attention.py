@@ -20,7 +20,8 @@ from gradwell.kernels.tiles import Matrix
 from gradwell.ops.checks import require_floats
 from gradwell.ops.joining import cat
 from gradwell.ops.random import dropout
-from gradwell.runtime.kernel import Const, Late, Launch
+from gradwell.runtime.kernel import Const, Late
+from gradwell.runtime.launch import Launch
 
 __all__: list[str] = []
 

@@ -20,7 +20,8 @@ from gradwell.ops.checks import require_floats, require_tensors
 from gradwell.ops.comparison import where
 from gradwell.ops.losses import chosen_reduction, reduce_losses
 from gradwell.ops.softmax import lines_along
-from gradwell.runtime.kernel import Late, Launch
+from gradwell.runtime.kernel import Late
+from gradwell.runtime.launch import Launch
 
 
 def _class_dim(ndim: int) -> int:

@@ -19,7 +19,7 @@ from gradwell.kernels.convolution import launches
 from gradwell.kernels.convolution.launches import Convolution, Operand, Pair
 from gradwell.ops.checks import require_floats
 from gradwell.ops.copying import launch_copy
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Given, Launch
 
 __all__ = ["conv2d"]
 
@@ -93,7 +93,7 @@ def _output_launch(
     input: Layout, weight: Layout, bias: Layout | None, out: Layout, *, sliding: Sliding
 ) -> Launch:
     launch = launches.prepare_forward(_describe(input, weight, out, sliding), bias is not None)
-    return launch if bias is not None else lambda x, w, y: launch(x, w, 0, y)
+    return launch if bias is not None else launch.taking(Given(0), Given(1), 0, Given(2))
 
 
 def _input_launch(upstream: Layout, weight: Layout, out: Layout, *, sliding: Sliding, **_: object) -> Launch:
@@ -102,8 +102,7 @@ def _input_launch(upstream: Layout, weight: Layout, out: Layout, *, sliding: Sli
 
 def _weight_launch(input: Layout, upstream: Layout, out: Layout, *, sliding: Sliding, **_: object) -> Launch:
     if not upstream.numel:
-        fill = launch_copy(float, out)
-        return lambda x, g, address: fill(0.0, address)
+        return launch_copy(float, out).taking(0.0, Given(2))
     return launches.prepare_weight_gradient(_describe(input, out, upstream, sliding))
 
 

@@ -21,9 +21,9 @@ from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import attach, method
 from gradwell.ops.checks import require_fits, require_tensors
 from gradwell.ops.elementwise import Elementwise, Operand, launch_elementwise
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Launch
 
-__all__ = ["clone"]
+__all__ = ["clone", "fill_", "zero_"]
 
 
 def _identity(x: Number) -> Number:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -27,6 +27,7 @@ from gradwell.ops.checks import require_fits, unsupported
 from gradwell.ops.copying import launch_copy
 from gradwell.ops.interchange import as_array, from_numpy
 from gradwell.ops.views import Shape
+from gradwell.runtime.launch import Launch
 
 __all__ = [
     "as_tensor", "empty", "empty_like", "empty_strided", "full", "full_like", "is_floating_point",
@@ -95,11 +96,7 @@ def _inherited(input: Tensor, options: Options) -> Options:
     }
 
 
-def _no_work(*_: Any, **__: Any) -> Callable[..., None]:
-    return lambda _: None
-
-
-EMPTY = Primitive("empty", lambda *, layout: layout, _no_work)
+EMPTY = Primitive("empty", lambda *, layout: layout, lambda out, layout: Launch())
 FULL = Primitive("full", lambda value, *, layout: layout, lambda value, out, layout: launch_copy(value, out))
 
 

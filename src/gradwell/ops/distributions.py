@@ -20,7 +20,8 @@ from gradwell.kernels.random import below, fraction, permutation, pick, sample, 
 from gradwell.ops.checks import require_floats
 from gradwell.ops.creation import EMPTY
 from gradwell.ops.generators import Generator, take_ticket
-from gradwell.runtime.kernel import Const, Late, Launch
+from gradwell.runtime.kernel import Const, Late
+from gradwell.runtime.launch import Launch
 
 
 def _distribution(name: str, function: Callable[..., Any], words: int | None = None) -> Primitive:

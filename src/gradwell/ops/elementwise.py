@@ -23,7 +23,8 @@ from gradwell.core.shapes import broadcast, channels_last, coalesce, memory_orde
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform, elementwise
 from gradwell.ops.attach import attach
-from gradwell.runtime.kernel import Const, Late, Launch
+from gradwell.runtime.kernel import Const, Late
+from gradwell.runtime.launch import Launch
 
 Operand = Tensor | Scalar
 

@@ -20,7 +20,7 @@ from gradwell.ops.checks import require_tensors
 from gradwell.ops.copying import launch_copy
 from gradwell.ops.creation import full
 from gradwell.ops.views import SELECT, SLICE, slice_along
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Given, Launch, in_sequence
 
 __all__ = [
     "cat", "chunk", "concat", "concatenate", "hstack", "split", "split_with_sizes", "stack", "tensor_split",
@@ -82,17 +82,11 @@ def _stack_layout(*parts: Layout, dim: int) -> Layout:
 def _copies(parts: Sequence[Layout], out: Layout, strides: Ints, starts: Sequence[int]) -> Launch:
     """Copy each part into `out`, with these strides, from its start on."""
     launches = {part: launch_copy(part, out.viewed(part.shape, strides)) for part in set(parts) if part.numel}
-    steps = [
-        (launches[part], position, start * out.dtype.itemsize)
+    return in_sequence(
+        launches[part].taking(Given(position), Given(len(parts), start * out.dtype.itemsize))
         for position, (part, start) in enumerate(zip(parts, starts))
         if part.numel
-    ]
-
-    def launch(*addresses: int) -> None:
-        for copy, position, offset in steps:
-            copy(addresses[position], addresses[-1] + offset)
-
-    return launch
+    )
 
 
 def _starts(parts: Sequence[Layout], dim: int) -> list[int]:

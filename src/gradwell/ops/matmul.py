@@ -18,7 +18,8 @@ from gradwell.kernels.matvec import matvec
 from gradwell.kernels.tiles import Matrix
 from gradwell.ops.attach import method, operator
 from gradwell.ops.checks import require_one_dtype
-from gradwell.runtime.kernel import Const, Launch
+from gradwell.runtime.kernel import Const
+from gradwell.runtime.launch import Launch
 
 __all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "inner", "matmul", "mm", "mv", "outer"]
 

@@ -20,7 +20,8 @@ from gradwell.ops.arithmetic import div
 from gradwell.ops.checks import require_floats
 from gradwell.ops.elementwise import Elementwise
 from gradwell.ops.reducing import Nest
-from gradwell.runtime.kernel import Late, Launch
+from gradwell.runtime.kernel import Late
+from gradwell.runtime.launch import Launch
 
 __all__ = ["layer_norm"]
 

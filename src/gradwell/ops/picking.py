@@ -20,7 +20,8 @@ from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform
 from gradwell.kernels.indexing import Axis, Lookup, read_indexed, write_indexed
 from gradwell.ops.checks import require_fits, require_tensors
-from gradwell.runtime.kernel import Const, Late, Launch
+from gradwell.runtime.kernel import Const, Late
+from gradwell.runtime.launch import Launch
 
 _BLOCK_ELEMENTS = 4096
 _SCATTERED_COLUMNS = 128  # in one task, where each has an index of its own
@@ -142,7 +143,7 @@ def _add(old: Number, new: Number) -> Number:
 def _put_launch(x: Layout, index: Layout, values: Any, *, picks: Picks, accumulates: bool) -> Launch:
     shape, x_strides, index_strides = _space(x, index, picks)
     if not math.prod(shape):
-        return lambda *_: None
+        return Launch()
     value_strides = values.broadcast_strides(shape) if isinstance(values, Layout) else (0,) * len(shape)
     strides = (x_strides, index_strides, value_strides)
 

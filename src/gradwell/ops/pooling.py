@@ -17,7 +17,7 @@ from gradwell.core.shapes import Ints, MemoryFormat, channels_last, format_order
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import pooling as kernels
 from gradwell.kernels.pooling import Axis, Batch, Divisor
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Launch
 
 __all__ = ["adaptive_avg_pool1d", "avg_pool1d", "max_pool1d", "max_pool2d"]
 

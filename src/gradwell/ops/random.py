@@ -38,7 +38,8 @@ from gradwell.ops.elementwise import Elementwise, Operand
 from gradwell.ops.generators import Generator, take_ticket
 from gradwell.ops.tuned import Tuned
 from gradwell.ops.views import Shape
-from gradwell.runtime.kernel import Const, Late, Launch
+from gradwell.runtime.kernel import Const, Late
+from gradwell.runtime.launch import Launch
 
 __all__ = [
     "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",

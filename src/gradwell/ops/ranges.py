@@ -17,7 +17,8 @@ from gradwell.core.tensor import Tensor
 from gradwell.kernels.ranges import tabulate
 from gradwell.ops.checks import require_fits
 from gradwell.ops.creation import Options, finished, new_layout
-from gradwell.runtime.kernel import Late, Launch
+from gradwell.runtime.kernel import Late
+from gradwell.runtime.launch import Launch
 
 __all__ = ["arange", "eye", "linspace", "logspace"]
 

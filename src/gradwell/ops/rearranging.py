@@ -21,7 +21,7 @@ from gradwell.ops.joining import cat
 from gradwell.ops.ranges import arange
 from gradwell.ops.striding import as_strided
 from gradwell.ops.views import Shape, slice_along
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Given, Launch
 
 __all__ = [
     "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_shapes", "broadcast_tensors",
@@ -234,7 +234,7 @@ def _flip_launch(x: Layout, out: Layout, *, dims: Ints) -> Launch:
     """A copy that starts from the far end of each flipped dimension, and steps backward."""
     copy = launch_copy(x.viewed(x.shape, [-s if dim in dims else s for dim, s in enumerate(x.strides)]), out)
     far = sum((n - 1) * s for dim, (n, s) in enumerate(zip(x.shape, x.strides)) if dim in dims)
-    return lambda source, target: copy(source + far * x.dtype.itemsize, target)
+    return copy.taking(Given(0, far * x.dtype.itemsize), Given(1))
 
 
 FLIP: Primitive = Primitive("flip", _flipped_layout, _flip_launch, [lambda grad, dims: flip(grad, dims)])

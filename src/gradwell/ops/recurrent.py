@@ -15,7 +15,7 @@ from gradwell.kernels import lstm as kernels
 from gradwell.ops.checks import require_floats
 from gradwell.ops.joining import cat, stack
 from gradwell.ops.matmul import linear
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Launch
 
 __all__ = ["lstm_cell"]
 

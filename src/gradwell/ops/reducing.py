@@ -39,7 +39,8 @@ from gradwell.kernels.reduction import (
 )
 from gradwell.kernels.vectors import even_block
 from gradwell.ops.checks import require_tensors
-from gradwell.runtime.kernel import Const, Late, Launch
+from gradwell.runtime.kernel import Const, Late
+from gradwell.runtime.launch import Launch
 
 DimKey = int | Ints | None
 

@@ -17,7 +17,7 @@ from gradwell.kernels.scans import scan
 from gradwell.ops.attach import method, numpy_keywords
 from gradwell.ops.checks import require_one_dtype
 from gradwell.ops.joining import cat
-from gradwell.runtime.kernel import Launch
+from gradwell.runtime.launch import Launch
 
 __all__ = ["cumprod", "cumsum"]
 

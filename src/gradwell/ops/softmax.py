@@ -16,7 +16,8 @@ from gradwell.kernels import softmax as kernels
 from gradwell.kernels.lines import Lines, lines_of
 from gradwell.ops.attach import method, numpy_keywords
 from gradwell.ops.checks import require_floats
-from gradwell.runtime.kernel import Kernel, Launch
+from gradwell.runtime.kernel import Kernel
+from gradwell.runtime.launch import Launch
 
 __all__ = ["log_softmax", "softmax"]
 

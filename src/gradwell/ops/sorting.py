@@ -16,7 +16,8 @@ from gradwell.kernels.elementwise import Strided
 from gradwell.kernels.sorting import PIECE, by_digits, by_ranks, by_selection, sort_rows
 from gradwell.ops.attach import method, numpy_keywords
 from gradwell.ops.checks import require_tensors
-from gradwell.runtime.kernel import Const, Launch
+from gradwell.runtime.kernel import Const
+from gradwell.runtime.launch import Launch
 
 __all__ = ["argsort", "sort", "topk"]
 

@@ -23,7 +23,8 @@ from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.ops.interchange import as_array, from_numpy
-from gradwell.runtime.kernel import Const, Kernel, Late, Launch
+from gradwell.runtime.kernel import Const, Kernel, Late
+from gradwell.runtime.launch import Given, Launch
 from gradwell.runtime.numpy_arrays import why_unwritable
 
 __all__ = ["KernelError", "kernel", "parallel"]
@@ -111,7 +112,7 @@ class UserKernel:
     def _launch(self, *operands: Any, variant: _Variant) -> Launch:
         launch = self._kernel.prepare(*self._arguments(operands, variant))
         order = [variant.positions.index(position) for position in sorted(variant.positions)]
-        return lambda *values: launch(*[values[at] for at in order])
+        return launch.taking(*map(Given, order))
 
     def _find_written(self, operands: Sequence[Any], variant: _Variant) -> set[int]:
         """The positions of the arguments that the kernel may write."""

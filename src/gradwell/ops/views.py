@@ -319,10 +319,14 @@ def slice_along(input: Tensor, dim: int, part: slice) -> Tensor:
 
 
 @method
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """The view of `length` indices of a dimension, from `start` on."""
     if not input._layout.ndim:
         raise RuntimeError("narrow() cannot be applied to a 0-dim tensor.")
+    if isinstance(start, Tensor) and (start.ndim or start.dtype.category != 1):
+        raise RuntimeError(
+            f"narrow: start must be a 0-d integer, and it is {start.dtype} {tuple(start.shape)}."
+        )
     (dim, size), start, length = (
         _indexed_dim("narrow", input, dim),
         operator.index(start),

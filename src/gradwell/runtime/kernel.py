@@ -44,9 +44,8 @@ from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, float32, float64, int64
 from gradwell.runtime import loader, native, numpy_arrays, stub
 from gradwell.runtime.cache import cached
+from gradwell.runtime.launch import KernelCall, Launch
 from gradwell.runtime.targets import current_target
-
-Launch = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -180,7 +179,7 @@ class Kernel:
         update_wrapper(self, function)
 
     def prepare(self, *arguments: Any) -> Launch:
-        """A function that takes the `Late` arguments, as addresses and numbers, and runs the kernel."""
+        """The launch that takes the `Late` arguments, as addresses and numbers, and runs the kernel."""
         given, target = _Arguments(arguments), current_target()
         key = (target.name, *given.key)
         loaded = None if self.is_users else self._specialized.get(key)
@@ -188,7 +187,8 @@ class Kernel:
             loaded = self._load(given.signature(), target)
             if not self.is_users:
                 self._specialized[key] = loaded
-        return native.make_launch(loaded.raiser, given.header(loaded.address))
+        function = native.make_launch(loaded.raiser, given.header(loaded.address))
+        return Launch((KernelCall(self, arguments, function),))
 
     def __call__(self, *arguments: Any) -> None:
         """Run now. A NumPy array arrives as an `Array` with bounds checks."""

@@ -4,9 +4,7 @@ Whatever is chosen here depends on the shapes and the target alone, never on the
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gradwell.compiler.types import Type
@@ -16,7 +14,8 @@ from gradwell.kernels.convolution.layouts import Bias, Filters, Images
 from gradwell.kernels.convolution.transforms import POSITIONS, TILE
 from gradwell.kernels.convolution.windows import Axis, Boxes
 from gradwell.kernels.vectors import ceil_div, even_block, round_up
-from gradwell.runtime.kernel import Late, Launch
+from gradwell.runtime.kernel import Late
+from gradwell.runtime.launch import Given, Launch
 from gradwell.runtime.targets import current_target
 
 # Output pixels in a box, in each phase. Packing a panel of filters costs about as much as 8 of them.
@@ -107,7 +106,7 @@ def prepare_input_gradient(convolution: Convolution) -> Launch:
     launch = _prepare(
         convolution, convolution.output, filters, False, convolution.input, (vertical, horizontal)
     )
-    return lambda out_gradient, weight, gradient: launch(out_gradient, weight, 0, gradient)
+    return launch.taking(Given(0), Given(1), 0, Given(2))
 
 
 def prepare_weight_gradient(convolution: Convolution) -> Launch:
@@ -134,8 +133,8 @@ def prepare_weight_gradient(convolution: Convolution) -> Launch:
         return directly()
     boxes = _boxes(convolution.output, (TILE, TILE), _WINOGRAD_GRADIENT_TILES)
     blocks = split(boxes, _WINOGRAD_GRADIENT_CHANNELS, _WINOGRAD_GRADIENT_CHANNELS)
-    return _unless_overflowing(
-        winograd.weight_gradient.prepare(*operands, convolution.padding, blocks), directly
+    return replace(
+        winograd.weight_gradient.prepare(*operands, convolution.padding, blocks), fallback=directly
     )
 
 
@@ -173,21 +172,9 @@ def _prepare(
         boxes = _boxes(out, (TILE, TILE), tiles)
     depth = even_block(filters.inputs, _WINOGRAD_DEPTH, target.lanes(dtype))
     padding = axes[0].padding, axes[1].padding
-    return _unless_overflowing(
-        winograd.convolve.prepare(*operands, padding, boxes, depth, shares_filters), directly
+    return replace(
+        winograd.convolve.prepare(*operands, padding, boxes, depth, shares_filters), fallback=directly
     )
-
-
-def _unless_overflowing(launch: Launch, prepare_other: Callable[[], Launch]) -> Launch:
-    other = cache(prepare_other)
-
-    def run(*addresses: int) -> None:
-        try:
-            launch(*addresses)
-        except OverflowError:
-            other()(*addresses)
-
-    return run
 
 
 def _images(dtype: Type, operand: Operand) -> Images:

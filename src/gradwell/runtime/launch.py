@@ -1,0 +1,86 @@
+"""A launch: the kernel calls that carry out one operation, as data that can be read as well as run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradwell.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Given:
+    """One of the values that a launch is called with. An address can be moved on by `offset` bytes."""
+
+    position: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    kernel: Kernel
+    arguments: tuple[Any, ...]  # as `Kernel.prepare` got them
+    function: Callable[..., None]  # the machine code, which takes a value for each `Late` among those
+    sources: tuple[Given | float, ...] | None = None  # of those values; None for the launch's own, in order
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Calls that run in order. If one raises OverflowError, the launch that `fallback` makes runs instead."""
+
+    calls: tuple[KernelCall, ...] = ()
+    fallback: Callable[[], Launch] | None = None
+
+    def taking(self, *sources: Given | float) -> Launch:
+        """The launch that passes these on to this one: values of its own, and fixed numbers."""
+
+        def resolve(source: Given | float) -> Given | float:
+            if not isinstance(source, Given):
+                return source
+            outer = sources[source.position]
+            return Given(outer.position, outer.offset + source.offset) if isinstance(outer, Given) else outer
+
+        calls = [
+            replace(c, sources=sources if c.sources is None else tuple(map(resolve, c.sources)))
+            for c in self.calls
+        ]
+        fallback = self.fallback
+        return Launch(tuple(calls), fallback and (lambda: fallback().taking(*sources)))
+
+    def __call__(self, *values: float) -> None:
+        self.function(*values)
+
+    @cached_property
+    def function(self) -> Callable[..., None]:
+        """The fastest way to run it. For a single plain call, that is the machine code itself."""
+        calls, fallback = self.calls, self.fallback and cache(self.fallback)
+        if len(calls) == 1 and calls[0].sources is None and fallback is None:
+            return calls[0].function
+
+        def run(*values: float) -> None:
+            try:
+                for call in calls:
+                    if call.sources is None:
+                        call.function(*values)
+                    else:
+                        call.function(*[_value_of(source, values) for source in call.sources])
+            except OverflowError:
+                if fallback is None:
+                    raise
+                fallback()(*values)
+
+        return run
+
+
+def _value_of(source: Given | float, values: tuple[float, ...]) -> float:
+    if not isinstance(source, Given):
+        return source
+    return values[source.position] + source.offset if source.offset else values[source.position]
+
+
+def in_sequence(launches: Iterable[Launch]) -> Launch:
+    """One launch that runs each of these, which have no fallback, on the same values."""
+    return Launch(tuple(call for launch in launches for call in launch.calls))
