@@ -2,6 +2,7 @@
 
 from gradwell.nn.implicit_softmax import log_softmax as log_softmax
 from gradwell.nn.implicit_softmax import softmax as softmax
+from gradwell.ops import attach as _attach
 from gradwell.ops.activations import celu as celu
 from gradwell.ops.activations import celu_ as celu_
 from gradwell.ops.activations import elu as elu
@@ -58,3 +59,5 @@ from gradwell.ops.pooling import max_pool1d as max_pool1d
 from gradwell.ops.pooling import max_pool2d as max_pool2d
 from gradwell.ops.random import dropout as dropout
 from gradwell.ops.random import dropout2d as dropout2d
+
+_attach.explain_non_tensors(globals())
