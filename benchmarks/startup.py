@@ -1,13 +1,17 @@
 """Import time beside PyTorch's, and the demo from a cold and a warm cache: python benchmarks/startup.py"""
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from harness import processor, speedup
+
+import gradwell
 
 
 def import_seconds(library: str) -> float:
@@ -17,6 +21,8 @@ def import_seconds(library: str) -> float:
 
 def main() -> None:
     print(processor())
+    # pip does this for a wheel, as it did for PyTorch, but not for an editable install.
+    compileall.compile_dir(Path(gradwell.__file__).parent, quiet=1)
     ours, theirs = zip(*((import_seconds("gradwell"), import_seconds("torch")) for _ in range(7)))
     medians = f"Gradwell {statistics.median(ours):.2f} s, PyTorch {statistics.median(theirs):.2f} s"
     print(f"import: {medians}, a share of {1 / speedup(ours, theirs):.2f}")

@@ -27,7 +27,7 @@ from gradwell.runtime.kernel import kernel
 Epilogue = Callable[..., Vector]
 
 _TASK_ROWS = 1024  # enough to make packing B about 1% of a task
-_COPIED_ROWS = 48  # of a transposed A at a time: whole cache lines, and whole tiles on every target
+_COPIED_ROWS = 96  # of a transposed A at a time: whole cache lines and vectors on every target
 
 
 class Batched(NamedTuple):
@@ -86,7 +86,7 @@ def matmul(
 
             pack_panels(b.at(index).at(k, column), panels, thickness, breadth)
             multiply = _multiply_transposed if a_is_transposed else multiply_block
-            multiply(a.at(index).at(row, k), panels, height, thickness, breadth, write)
+            multiply(a.at(index).at(row, k), panels, height, thickness, breadth, write, Matrix(c, columns, 1))
 
 
 def _share_out(
@@ -111,7 +111,7 @@ def _share_out(
 
 
 def _multiply_transposed(
-    a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write
+    a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write, c: Matrix
 ) -> None:
     """Each step of depth through a transposed A is on another page, so copy a few rows close together."""
     copied = scratch(panels.dtype, depth * _COPIED_ROWS)
@@ -127,4 +127,6 @@ def _multiply_transposed(
                 for i in lanes(height):
                     copied[k * _COPIED_ROWS + i] = a.at(first, k).data[i]
         part = Matrix(copied, 1, _COPIED_ROWS)
-        multiply_block(part, panels, height, depth, columns, lambda i, *rest: write(first + i, *rest))
+        multiply_block(
+            part, panels, height, depth, columns, lambda i, *rest: write(first + i, *rest), c.at(first, 0)
+        )

@@ -13,9 +13,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from gradwell.compiler.language import Buffer, Vector, fma, load, scratch, splat, store, target, unroll
+from gradwell.compiler.language import (
+    Buffer,
+    Vector,
+    fma,
+    load,
+    prefetch,
+    scratch,
+    splat,
+    store,
+    target,
+    unroll,
+)
 from gradwell.compiler.types import Type
-from gradwell.kernels.vectors import transpose
+from gradwell.kernels.vectors import CACHE_LINE_BYTES, transpose
 
 Tile: TypeAlias = Sequence[Sequence[Vector]]  # rows of vectors
 
@@ -106,8 +117,13 @@ def for_row_tiles(rows: int, run: Callable[[int, int], None]) -> None:
         run(row, short)
 
 
-def multiply_block(a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write) -> None:
-    """Write A (rows x depth) times the packed B (depth x columns)."""
+def multiply_block(
+    a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write, c: Matrix | None = None
+) -> None:
+    """Write A (rows x depth) times the packed B (depth x columns).
+
+    `c` is where `write` stores, if that may be far from the cache: each tile is fetched while it is summed.
+    """
     dtype = panels.dtype
     panel = target().tile_columns(dtype)
 
@@ -115,6 +131,10 @@ def multiply_block(a: Matrix, panels: Buffer, rows: int, depth: int, columns: in
         # Rows past the end repeat the last one, and are never written.
         a_rows = [a.at(min(row + i, rows - 1), 0).data for i in range(height)]
         for column in range(0, columns, panel):
+            if c is not None:
+                for i in unroll(height):
+                    for j in (*range(0, panel, CACHE_LINE_BYTES // dtype.itemsize), panel - 1):
+                        prefetch(c.at(row + i, column).data, j)
             tile = zero_tile(dtype, height, target().tile_vectors)
             tile = add_products(tile, a_rows, a.column_stride, panels + column * depth, panel, depth)
             write_tile(tile, row, column, rows - row, columns - column, dtype, write)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from gradwell.compiler.language import Vector, shuffle, unroll
 
+CACHE_LINE_BYTES = 64
+
 
 def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b

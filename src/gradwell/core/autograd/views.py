@@ -49,6 +49,11 @@ def _require_same_base(view: Tensor, base: Tensor, path: ViewPath) -> None:
         )
 
 
+def _maker_of(view: Tensor) -> str:
+    """What made a view that has no path from its base."""
+    return "no_grad mode" if view._node is None else view._node.name()
+
+
 def follow_base(view: Tensor) -> None:
     """Bring a view's history up to date with its base's."""
     base = view._base
@@ -56,10 +61,9 @@ def follow_base(view: Tensor) -> None:
     if base._node is not None and view._path is None:
         if not modes.grad_enabled:
             return
-        maker = "no_grad mode" if view._node is None else view._node.name()
         raise RuntimeError(
-            f"A view was created in {maker}, and its base has since been modified inplace with grad mode "
-            "enabled. Take the view again, or clone it."
+            f"A view was created in {_maker_of(view)}, and its base has since been modified inplace with "
+            "grad mode enabled. Take the view again, or clone it."
         )
     if base._node is not None and view._path is not None:
         _require_same_base(view, base, view._path)
@@ -103,8 +107,8 @@ def check_writable(target: Tensor) -> None:
     if base is not None:
         if target._path is None:
             raise RuntimeError(
-                "A view was created in no_grad mode and is being modified inplace with grad mode enabled. "
-                "Take the view and write it in the same mode."
+                f"A view was created in {_maker_of(target)} and is being modified inplace with grad mode "
+                "enabled. Write into a clone of it."
             )
         _require_same_base(target, base, target._path)
         if base._layout.repeats_elements:

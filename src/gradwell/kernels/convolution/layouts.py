@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 from gradwell.compiler.language import Buffer, lanes, load, scratch, store, target, unroll
 from gradwell.compiler.types import int64
-from gradwell.kernels.vectors import round_up, transpose
-
-CACHE_LINE_BYTES = 64
+from gradwell.kernels.vectors import CACHE_LINE_BYTES, round_up, transpose
 
 
 class Plane(NamedTuple):
