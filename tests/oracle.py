@@ -10,7 +10,7 @@ TOLERANCES = {"float32": (2e-5, 1e-5), "float64": (1e-10, 1e-11)}
 
 
 def to_numpy(tensor):
-    return tensor.detach().numpy()
+    return tensor.numpy(force=True)
 
 
 def to_gradwell(tensor):

@@ -138,7 +138,8 @@ def resident_megabytes_while_batch_sizes_change():
         nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 100, 10)
     )
     optimizer, sizes = gw.optim.Adam(model.parameters()), []
-    for step, batch in enumerate([1000, *generator.permutation(1500) % 999 + 1]):
+    # A batch of one takes other kernels, and compiling them takes memory once.
+    for step, batch in enumerate([400, 1, *generator.permutation(1500) % 399 + 1]):
         optimizer.zero_grad()
         F.cross_entropy(model(gw.randn(batch, 1, 12, 12)), gw.randint(10, (batch,))).backward()
         optimizer.step()
@@ -153,7 +154,7 @@ def resident_megabytes_while_batch_sizes_change():
 def test_a_thousand_steps_at_changing_batch_sizes_leave_memory_flat():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         _, settled, *later = pool.apply(resident_megabytes_while_batch_sizes_change)
-    # One leaked activation a step would be 1,600 MB.
+    # One leaked activation a step would be 640 MB.
     assert max(later) - settled < 8
 
 

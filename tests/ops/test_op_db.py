@@ -166,6 +166,8 @@ def test_bad_samples_raise_pytorchs_exception(info):
         sample = case.sample_input
         if "out" in sample.kwargs:
             continue  # these are about how `out=` may overlap the operands, which Gradwell allows
+        if getattr(sample.input, "ndim", 0) > 64:
+            continue  # PyTorch's limit on dimensions, which Gradwell doesn't have
         if case.error_type is Exception:
             continue  # these are Python numbers where PyTorch insists on a tensor, which Gradwell takes
         try:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import builtins
-import warnings
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from gradwell.core.devices import Device, cpu, meta
 from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout
 from gradwell.core.methods import TensorMethods
+from gradwell.core.notices import warn
 from gradwell.core.shapes import Ints, MemoryFormat, Size, contiguous_format, wrap_dim
 from gradwell.core.storage import Storage, VersionCounter, storage_maker
 
@@ -200,7 +200,7 @@ class Tensor(TensorMethods):
         """Where `backward` accumulates this tensor's gradient."""
         if self._grad is None and self._node is not None and not self.retains_grad:
             message = "Only leaf tensors get a .grad from backward(). Call retain_grad() on this one first."
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         return self._grad
 
     @grad.setter

@@ -51,7 +51,7 @@ class Axis(NamedTuple):
         start = ceil_div(padded - (self.kernel - 1) * self.dilation, self.stride)
         return max(start, 0), min(padded // self.stride + 1, self.outputs)
 
-    def count(self, output: int, with_padding: bool) -> int:
+    def covered(self, output: int, with_padding: bool) -> int:
         """How many positions an undilated window holds."""
         if with_padding:
             return min(self.kernel, self.size + 2 * self.padding - output * self.stride)
@@ -77,7 +77,7 @@ class Divisor(NamedTuple):
         """One axis's factor of the divisor."""
         if self.override != 0:
             return self.override if is_first else 1
-        return axis.count(output, self.counts_padding != 0)
+        return axis.covered(output, self.counts_padding != 0)
 
 
 class _Spans(NamedTuple):

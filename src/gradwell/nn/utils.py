@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 
 from gradwell.core.modes import no_grad
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros
 from gradwell.ops.joining import cat, stack
@@ -23,7 +23,7 @@ Tensors = Tensor | Iterable[Tensor]
 def _as_list(tensors: Tensors) -> list[Tensor]:
     found = [tensors] if isinstance(tensors, Tensor) else list(tensors)
     if not found and isinstance(tensors, Iterator):
-        warnings.warn("This iterator of parameters is empty: has it been used up already?", stacklevel=3)
+        warn("This iterator of parameters is empty: has it been used up already?")
     return found
 
 

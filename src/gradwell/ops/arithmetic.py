@@ -198,6 +198,8 @@ def _power_call(input: Operand, exponent: Operand) -> tuple[Primitive, tuple[Ope
             raise RuntimeError(
                 f"Integers to negative integer powers are not allowed, and this one is {exponent}."
             )
+    if isinstance(exponent, Tensor) and not isinstance(input, Tensor):
+        exponent = exponent.contiguous()  # as PyTorch's result is
     return POW, (input, exponent)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from gradwell.compiler import maths
 from gradwell.compiler.language import Number, select
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import promote_types
+from gradwell.core.notices import warn
 from gradwell.core.shapes import broadcast
 from gradwell.core.tensor import Tensor
 from gradwell.ops.activations import logsigmoid
@@ -30,7 +30,7 @@ def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: 
         reduction = (
             "none" if reduce is not None and not reduce else "sum" if size_average is False else "mean"
         )
-        warnings.warn(f"size_average and reduce are deprecated: use reduction={reduction!r}.", stacklevel=3)
+        warn(f"size_average and reduce are deprecated: use reduction={reduction!r}.")
     if reduction not in ("none", "mean", "sum", *others):
         raise ValueError(f"{reduction} is not a valid value for reduction")
     return reduction
@@ -48,9 +48,7 @@ def _shapes_differ(input: Tensor, target: Tensor) -> str:
 
 def _warn_of_broadcasting(input: Tensor, target: Tensor) -> None:
     if input._layout.shape != target._layout.shape:
-        warnings.warn(
-            f"{_shapes_differ(input, target)}. Broadcasting them is likely a mistake.", stacklevel=3
-        )
+        warn(f"{_shapes_differ(input, target)}. Broadcasting them is likely a mistake.")
 
 
 def _weighted(losses: Tensor, input: Tensor, weight: Tensor) -> Tensor:

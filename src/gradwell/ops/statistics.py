@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, as_dtype
 from gradwell.core.layout import Layout
+from gradwell.core.notices import warn
 from gradwell.core.shapes import Dims
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.reduction import (
@@ -129,10 +129,9 @@ def _spread_and_mean(
     dim = dim_key(dim)
     results = apply(primitive, (input, float(correction)), (dim, keepdim, None))
     if (count := reduced_count(input._layout.shape, dim)) <= correction:
-        warnings.warn(
+        warn(
             f"{primitive.name}(): degrees of freedom is <= 0: the correction {correction} should be "
-            f"less than the number of elements that are reduced, {count}.",
-            stacklevel=4,
+            f"less than the number of elements that are reduced, {count}."
         )
     return results
 

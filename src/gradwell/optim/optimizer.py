@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradwell.core.hooks import RemovableHandle
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 
 Group = dict[str, Any]
@@ -129,7 +129,7 @@ class Optimizer:
                 raise ValueError(f"parameter group didn't specify a value of the required option {name}")
         distinct = set(params)
         if len(distinct) < len(params):
-            warnings.warn("optimizer contains a parameter group with duplicate parameters", stacklevel=3)
+            warn("optimizer contains a parameter group with duplicate parameters")
         if not all(distinct.isdisjoint(group["params"]) for group in self.param_groups):
             raise ValueError("some parameters appear in more than one parameter group")
         self.param_groups.append(param_group)

@@ -45,7 +45,7 @@ ROWS = [
     *(row for symbol in ("add", "sub", "mul", "truediv") for row in with_numbers(symbol)),
     *with_numbers("pow", low=0.2, dtypes=ALL[1:]),
     *with_numbers("floordiv", order=0),
-    *with_numbers("mod", order=1),
+    *with_numbers("mod", order=0),  # PyTorch has no gradient for `2 % x`
     *with_numbers("lt", order=0),
     Row("add alpha", lambda m, a, b: m.add(a, b, alpha=3), TWO),
     Row("sub alpha", lambda m, a, b: m.sub(a, b, alpha=0.5), TWO),

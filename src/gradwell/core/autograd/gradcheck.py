@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from gradwell.core.autograd.engine import grad
 from gradwell.core.dtypes import float64
 from gradwell.core.modes import enable_grad
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.ops.checks import unsupported
 from gradwell.ops.interchange import as_array
@@ -95,7 +95,7 @@ def gradcheck(
             "gradcheck expects at least one input tensor to require gradient, but none of them do."
         )
     if any(each.dtype is not float64 for each in varied.values()):
-        warnings.warn("gradcheck is made for float64 inputs, and is likely to fail with less.", stacklevel=4)
+        warn("gradcheck is made for float64 inputs, and is likely to fail with less.")
     results, variables = _float_results(func, inputs), list(varied.values())
     jacobian, again = (_analytical_jacobian(results, variables) for _ in range(2))
     problems = []

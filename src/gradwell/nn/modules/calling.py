@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.core.autograd.nodes import Node, edge_of, set_history
 from gradwell.core.hooks import RemovableHandle
 from gradwell.core.modes import modes
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 
 CALL_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -154,7 +154,7 @@ class Hookable:
                     if each.always_call:
                         after(each)
                 except Exception as error:
-                    warnings.warn(f"A forward hook raised while handling an error: {error!r}", stacklevel=3)
+                    warn(f"A forward hook raised while handling an error: {error!r}")
             raise
         return result if watch is None else watch.watch_outputs(result)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.nn import functional as F
 from gradwell.nn.modules.module import Module
@@ -23,7 +22,7 @@ class _Loss(Module):
         super().__init__()
         if size_average is not None or reduce is not None:
             reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-            warnings.warn(f"size_average and reduce are deprecated: use {reduction=}.", stacklevel=2)
+            warn(f"size_average and reduce are deprecated: use {reduction=}.")
         self.reduction = reduction
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from gradwell.core.devices import DeviceLike
 from gradwell.core.dtypes import DType
+from gradwell.core.notices import warn
 from gradwell.core.shapes import Ints
 from gradwell.core.tensor import Tensor
 from gradwell.nn import functional as F
@@ -100,7 +100,7 @@ class LSTM(_LSTMBase):
         if isinstance(dropout, bool) or not 0 <= dropout <= 1:
             raise ValueError(f"LSTM: dropout must be a probability between 0 and 1, not {dropout!r}.")
         if dropout and num_layers == 1:
-            warnings.warn(f"LSTM: {dropout=} applies between layers, and there is only one.", stacklevel=2)
+            warn(f"LSTM: {dropout=} applies between layers, and there is only one.")
         self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, float(dropout)
         self.bidirectional, self.proj_size = bidirectional, proj_size
         for layer in range(num_layers):

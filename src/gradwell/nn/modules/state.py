@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradwell.core.hooks import RemovableHandle
 from gradwell.core.modes import no_grad
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.nn.parameter import Parameter
 
@@ -150,7 +150,7 @@ class Stateful:
             )
         if own.is_meta and not given.is_meta and not assign:
             message = f"{key} is on the meta device, so copying into it does nothing. Pass assign=True."
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         try:
             with no_grad():
                 if not assign:
