@@ -9,6 +9,7 @@ from math import nan as nan
 from math import pi as pi
 
 from gradwell import autograd as autograd
+from gradwell import cuda as cuda
 from gradwell import nn as nn
 from gradwell import optim as optim
 from gradwell import serialization as serialization
@@ -43,6 +44,8 @@ from gradwell.serialization import load as load
 from gradwell.serialization import save as save
 
 __version__ = "0.1.0"
+
+newaxis = None
 
 device = _Device
 dtype = _dtypes.DType

@@ -1,6 +1,7 @@
 import copy
 import gc
 import pickle
+import warnings
 import weakref
 
 import numpy as np
@@ -27,6 +28,12 @@ def test_tensor_infers_dtype_and_shape_as_pytorch_does(data):
     ("make", "error"),
     [
         (lambda m: m.tensor([[1, 2], [3]]), ValueError),
+        (lambda m: m.tensor([m.ones(2), m.ones(2)]), ValueError),
+        (lambda m: m.tensor(["1"]), ValueError),
+        (lambda m: m.tensor([2**70]), ValueError),
+        (lambda m: m.ones(3, requires_grad=True).backward(np.ones(3)), TypeError),
+        (lambda m: m.nn.MSELoss(m.ones(2), m.ones(2)), RuntimeError),
+        (lambda m: m.nn.functional.one_hot(m.tensor([1, 5]), 3), RuntimeError),
         (lambda m: m.tensor("text"), TypeError),
         (lambda m: m.tensor(None), RuntimeError),
         (lambda m: m.tensor([300], dtype=m.uint8), RuntimeError),
@@ -124,7 +131,13 @@ def test_read_only_memory_is_never_written():
 def test_arrays_and_numpy_numbers_are_operands():
     x = gw.ones(2)
     assert (x * np.float32(2)).tolist() == (np.float64(2) * x).tolist() == [2, 2]
-    assert (np.array([1.0, 2.0]) + x).tolist() == [2, 3]
+    assert (x + np.array([1.0, 2.0])).tolist() == [2, 3]
+    total = np.zeros(2)
+    with pytest.raises(TypeError):
+        total += x
+    assert isinstance(np.exp(x), gw.Tensor)
+    with warnings.catch_warnings(action="error"):
+        assert gw.full((1,), np.float32(3)).item() == 3
     assert (x == None) is False  # noqa: E711
 
 
@@ -170,6 +183,9 @@ def test_legacy_constructors():
         lambda m: m.Tensor([1, 2]),
         lambda m: m.Tensor(2, 3).zero_(),
         lambda m: m.Tensor(),
+        lambda m: m.Tensor(np.ones(2, np.uint16)),
+        lambda m: m.as_tensor(np.ones(2, np.float16), dtype=m.float32),
+        lambda m: m.tensor([[m.ones(1, 1), 2], list(m.ones(2, 1))]),
         lambda m: m.Tensor(3).zero_(),
         lambda m: m.LongTensor(np.int64(2)).zero_(),
         lambda m: m.LongTensor([[1.5]]),
@@ -266,3 +282,10 @@ def test_memory_is_freed_without_the_cycle_collector():
         assert [storage() for storage in storages] == [None] * 3
     finally:
         gc.enable()
+
+
+def test_the_usual_choice_of_device_falls_back_to_the_cpu():
+    gw.cuda.manual_seed_all(0)
+    assert gw.ones(1).to("cuda" if gw.cuda.is_available() else "cpu").is_cpu
+    with pytest.raises(RuntimeError, match="'cuda' isn't available"):
+        gw.ones(1).cuda()

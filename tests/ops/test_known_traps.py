@@ -95,3 +95,34 @@ def test_full_relative_accuracy_near_zero(dtype, name):
     x = gw.tensor([1e-8, -1e-8], dtype=dtype)
     expected = [getattr(math, name)(value) for value in x.tolist()]
     np.testing.assert_allclose(getattr(gw, name)(x).numpy(), expected, rtol=2 * gw.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("width", "value", "eps"), [(768, 0.7, 1e-12), (3000, 1000.1, 1e-5), (7, 1e6 + 0.1, 1e-5)]
+)
+def test_layer_norm_of_a_constant_row_is_zero(width, value, eps):
+    assert not gw.nn.functional.layer_norm(gw.full((2, width), value), (width,), eps=eps).any()
+
+
+def test_the_gradient_of_a_product_is_finite_where_partial_products_overflow():
+    x = gw.tensor([1e30, 1e30, 1e-30, 1e-30, 1e-30], requires_grad=True)
+    x.prod().backward()
+    assert x.grad[2].item() == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda x: gw.conv2d(x, x, stride=2**32, padding=2**32), NotImplementedError),
+        (lambda x: gw.conv2d(x, x, dilation=2**61, padding=2**61), NotImplementedError),
+        (lambda x: gw.nn.functional.max_pool2d(x[..., :1, :1], 2, 1, 1, 2), RuntimeError),
+        (lambda x: gw.ones(1).expand(2**63 - 1), RuntimeError),
+        (lambda x: gw.randint(2**24, 2**24 + 4, (9,), dtype=gw.float32), RuntimeError),
+        (lambda x: gw.rand(2, size=(3,)), TypeError),
+        (lambda x: x.flip(0, dims=(1,)), TypeError),
+        (lambda x: x.softmax(1).softmax(1.0), TypeError),
+    ],
+)
+def test_arguments_that_have_no_right_answer_here_are_refused(call, error):
+    with pytest.raises(error):
+        call(gw.ones(1, 2, 3, 3))

@@ -16,7 +16,7 @@ from gradwell.compiler.types import uint64
 from gradwell.core.dispatch import intercepting
 from gradwell.core.plans import forget_plans
 from gradwell.kernels.random import philox
-from gradwell.ops.random import dropout, dropout2d
+from gradwell.ops.dropout import dropout, dropout2d
 from gradwell.runtime.kernel import kernel
 from gradwell.runtime.targets import use_target
 

@@ -238,3 +238,12 @@ def test_bad_arguments_raise_what_pytorch_does(call):
 def test_a_differentiable_step_is_refused():
     with pytest.raises(NotImplementedError, match="differentiable"):
         gw.optim.Adam([gw.zeros(1)], differentiable=True)
+
+
+def test_the_state_of_another_kind_of_optimizer_is_refused():
+    params = [gw.ones(2, requires_grad=True)]
+    adam, sgd = gw.optim.Adam(params), gw.optim.SGD(params, lr=0.1)
+    for loader, saver in (adam, sgd), (sgd, adam):
+        with pytest.raises(KeyError, match="another kind"):
+            loader.load_state_dict(saver.state_dict())
+    assert adam.param_groups[0]["lr"] == 0.001

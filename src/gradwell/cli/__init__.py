@@ -2,11 +2,16 @@
 
 import click
 
-from gradwell import __version__
+from gradwell import __version__, get_num_threads
 from gradwell.cli.demo import demo
+from gradwell.runtime.targets import current_target
 
 
 @click.group(commands=[demo], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gradwell", message="%(prog)s %(version)s")
 def main() -> None:
     """Gradwell: a deep-learning framework that is Python all the way down."""
+    try:
+        get_num_threads(), current_target()  # both are read from the environment
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None

@@ -42,7 +42,7 @@ default_dtype_listeners: list[Callable[[], None]] = []
 
 def named(name: str) -> DType:
     if name not in DTYPES:
-        raise TypeError(f"Gradwell has no dtype for {name}. It has {', '.join(DTYPES)}.")
+        raise TypeError(f"Gradwell has no dtype for {name}. Convert it to one of {', '.join(DTYPES)}.")
     return DTYPES[name]
 
 

@@ -13,7 +13,7 @@ from gradwell.core.dtypes import DType
 from gradwell.core.shapes import Ints, MemoryFormat, Size, dense_strides, format_order, memory_order
 from gradwell.runtime.kernel import Late
 
-_MAX_SIZE = (1 << 63) - 1
+_MAX_SIZE = 1 << 62  # so that a kernel can add two sizes
 
 
 class Layout:

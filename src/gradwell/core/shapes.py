@@ -51,7 +51,19 @@ def integers(arguments: Sequence[Any]) -> Ints:
     """Integers given one by one or as one sequence, as in `zeros(2, 3)` and `zeros((2, 3))`."""
     if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range):
         arguments = arguments[0]
-    return tuple(map(operator.index, arguments))
+    try:
+        return tuple(map(operator.index, arguments))
+    except TypeError:
+        raise TypeError(f"Sizes and dimensions must be integers, and these are {tuple(arguments)}.") from None
+
+
+def either(positional: Sequence[Any], keyword: Any) -> Sequence[Any]:
+    """The arguments for `integers`, from a function that takes them by position or under one keyword."""
+    if keyword is None:
+        return positional
+    if positional:
+        raise TypeError(f"Got one argument twice: {tuple(positional)} by position, and {keyword} by keyword.")
+    return (keyword,)
 
 
 def wrap_dim(dim: int, ndim: int) -> int:

@@ -57,7 +57,7 @@ class Tensor(TensorMethods):
     _base_node: Node | None  # the base's `_node` when this view's own was made
 
     __hash__ = object.__hash__
-    __array_priority__ = 1000  # so that `array * tensor` is ours to compute
+    __array_priority__ = 1000  # so that `np.float32(2) * tensor` is ours to compute
 
     @property
     def shape(self) -> Size:

@@ -26,7 +26,8 @@ def layer_norm(
 ) -> None:
     def work(line: Line) -> None:
         values = line.near(x)
-        mean = line.total(x.dtype, lambda k: values.get(k)) / line.length
+        origin = values.get(0)  # summing the distances from it makes a constant row's mean exact
+        mean = origin + line.total(x.dtype, lambda k: values.get(k) - origin) / line.length
         squares = line.total(x.dtype, lambda k: (values.get(k) - mean) * (values.get(k) - mean))
         scale = 1 / sqrt(squares / line.length + eps)
         means[line.number], scales[line.number] = mean, scale

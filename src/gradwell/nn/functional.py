@@ -32,9 +32,10 @@ from gradwell.ops.attention import scaled_dot_product_attention as scaled_dot_pr
 from gradwell.ops.classification import cross_entropy as cross_entropy
 from gradwell.ops.classification import nll_loss as nll_loss
 from gradwell.ops.convolution import conv2d as conv2d
+from gradwell.ops.dropout import dropout as dropout
+from gradwell.ops.dropout import dropout2d as dropout2d
 from gradwell.ops.gathering import embedding as embedding
 from gradwell.ops.gathering import one_hot as one_hot
-from gradwell.ops.joining import pad as pad
 from gradwell.ops.losses import binary_cross_entropy as binary_cross_entropy
 from gradwell.ops.losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
 from gradwell.ops.losses import cosine_similarity as cosine_similarity
@@ -49,6 +50,7 @@ from gradwell.ops.matmul import linear as linear
 from gradwell.ops.normalization import batch_norm as batch_norm
 from gradwell.ops.normalization import layer_norm as layer_norm
 from gradwell.ops.normalization import normalize as normalize
+from gradwell.ops.padding import pad as pad
 from gradwell.ops.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
 from gradwell.ops.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
 from gradwell.ops.pooling import adaptive_max_pool1d as adaptive_max_pool1d
@@ -57,7 +59,5 @@ from gradwell.ops.pooling import avg_pool1d as avg_pool1d
 from gradwell.ops.pooling import avg_pool2d as avg_pool2d
 from gradwell.ops.pooling import max_pool1d as max_pool1d
 from gradwell.ops.pooling import max_pool2d as max_pool2d
-from gradwell.ops.random import dropout as dropout
-from gradwell.ops.random import dropout2d as dropout2d
 
 _attach.explain_non_tensors(globals())

@@ -43,11 +43,13 @@ def operator(
 ) -> None:
     """Define `__NAME__`; with `in_place`, also `__rNAME__` and `__iNAME__`."""
 
-    def wrap(operation: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+    def wrap(
+        operation: Callable[[Tensor, Any], Tensor], takes_arrays: bool = True
+    ) -> Callable[[Tensor, Any], Tensor]:
         def run(self: Tensor, other: Any) -> Tensor:
             if isinstance(other, _OPERANDS):
                 return operation(self, other)
-            if isinstance(other, np.ndarray | np.bool_):
+            if isinstance(other, np.bool_) or (takes_arrays and isinstance(other, np.ndarray)):
                 return operation(self, self.new_tensor(other, dtype=named(other.dtype.name)))
             return NotImplemented
 
@@ -55,7 +57,8 @@ def operator(
 
     attach(f"__{name}__", wrap(function))
     if in_place is not None:
-        attach(f"__r{name}__", wrap(lambda self, other: function(other, self)))
+        # `array += tensor` would end here too, and quietly leave the array as it was.
+        attach(f"__r{name}__", wrap(lambda self, other: function(other, self), takes_arrays=False))
         attach(f"__i{name}__", wrap(in_place))
 
 
@@ -86,6 +89,11 @@ def explain_non_tensors(namespace: dict[str, Any]) -> None:
         if isinstance(member, FunctionType) and not name.startswith("_") and member is not parallel:
             namespace[name] = wrap(name, member)
             HOST_FUNCTIONS.add(namespace[name])
+
+
+def deliver(result: Tensor, out: Tensor | None) -> Tensor:
+    """The result, or the `out=` argument once the result is written into it."""
+    return result if out is None else out._take_result(result)
 
 
 def numpy_keywords(function: Function) -> Function:

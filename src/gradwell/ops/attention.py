@@ -18,8 +18,8 @@ from gradwell.kernels import attention as kernels
 from gradwell.kernels.matmul import Batched
 from gradwell.kernels.tiles import Matrix
 from gradwell.ops.checks import require_floats
+from gradwell.ops.dropout import dropout
 from gradwell.ops.joining import cat
-from gradwell.ops.random import dropout
 from gradwell.runtime.kernel import Const, Late
 from gradwell.runtime.launch import Launch
 

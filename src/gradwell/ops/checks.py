@@ -35,7 +35,7 @@ def require_fits(value: Scalar, dtype: DType) -> None:
     if element.is_integer:
         fits = min(element.lowest, -element.highest) <= value <= element.highest
     else:
-        fits = element.bits != 32 or not 3.4028235677973366e38 <= abs(value) < float("inf")
+        fits = element.bits != 32 or not 3.4028235677973366e38 <= abs(float(value)) < float("inf")
     if not fits:
         raise RuntimeError(f"value {value} cannot be converted to type {dtype.name} without overflow")
 

@@ -287,7 +287,8 @@ def _against_probabilities(
 ) -> Tensor:
     if not target.is_floating_point():
         raise RuntimeError(
-            f"cross_entropy: expected probabilities in the input's shape, but got {target.dtype.name}."
+            "cross_entropy: a target of the input's shape holds probabilities, and can't be "
+            f"{target.dtype.name}. Convert it with `.float()`."
         )
     dim = _class_dim(input.ndim)
     classes = input.size(dim)

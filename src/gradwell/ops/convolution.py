@@ -6,6 +6,7 @@ derivatives are the other two, which gives every order.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +23,10 @@ from gradwell.ops.copying import launch_copy
 from gradwell.runtime.launch import Given, Launch
 
 __all__ = ["conv2d"]
+
+# A task copies all the pixels that one step of the filters passes over, skipped ones and padding included.
+_MOST_PIXELS_IN_A_STEP = 1 << 22
+_MOST_PADDING = 1 << 31
 
 
 class Sliding(NamedTuple):
@@ -63,6 +68,15 @@ def _output_layout(input: Layout, weight: Layout, bias: Layout | None, *, slidin
     if any(map(operator.lt, padded, reach)):
         raise RuntimeError(
             f"conv2d: the filters span {reach}, which is more than the padded input's {padded}."
+        )
+    if (
+        math.prod(map(operator.add, reach, sliding.stride)) > _MOST_PIXELS_IN_A_STEP
+        or max(sliding.padding) > _MOST_PADDING
+    ):
+        raise NotImplementedError(
+            f"conv2d: filters that span {reach}, with stride {sliding.stride} and padding "
+            f"{sliding.padding}, are past the limit: span and stride may cover {_MOST_PIXELS_IN_A_STEP:,} "
+            f"pixels, and padding {_MOST_PADDING:,}."
         )
     sizes = [(size - span) // step + 1 for size, span, step in zip(padded, reach, sliding.stride)]
     is_last = channels_last in (input.suggested_format, weight.suggested_format)

@@ -10,6 +10,7 @@ import numpy as np
 from gradwell.core.devices import DeviceLike, cpu, resolve
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import (
+    DTYPES,
     DType,
     Scalar,
     as_dtype,
@@ -20,7 +21,14 @@ from gradwell.core.dtypes import (
 )
 from gradwell.core.layout import Layout, dense, strided
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import MemoryFormat, contiguous_format, format_order, integers, preserve_format
+from gradwell.core.shapes import (
+    MemoryFormat,
+    contiguous_format,
+    either,
+    format_order,
+    integers,
+    preserve_format,
+)
 from gradwell.core.tensor import Tensor, allocate
 from gradwell.ops.attach import method
 from gradwell.ops.checks import require_fits, unsupported
@@ -109,7 +117,7 @@ def _filled(layout: Layout, value: Scalar | Tensor, options: Options) -> Tensor:
 
 def empty(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor whose elements are whatever its memory held."""
-    return finished(apply(EMPTY, (), (new_layout(sizes or (size,), options),)), options)
+    return finished(apply(EMPTY, (), (new_layout(either(sizes, size) or (None,), options),)), options)
 
 
 def zeros(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
@@ -118,12 +126,12 @@ def zeros(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) 
     >>> gw.zeros(2, dtype=gw.int32)
     tensor([0, 0], dtype=gradwell.int32)
     """
-    return _filled(new_layout(sizes or (size,), options), 0, options)
+    return _filled(new_layout(either(sizes, size) or (None,), options), 0, options)
 
 
 def ones(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor full of 1."""
-    return _filled(new_layout(sizes or (size,), options), 1, options)
+    return _filled(new_layout(either(sizes, size) or (None,), options), 1, options)
 
 
 def full(size: Sequence[int], fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
@@ -204,11 +212,18 @@ def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 def _plain(data: Any, found: set[Any], depth: int = 0) -> Any:
-    """Nested data that NumPy can read. `found` collects the dtypes in it, and the classes of its numbers."""
+    """Nested data that NumPy can read. `found` collects its dtypes' names and its numbers' classes."""
     if isinstance(data, Tensor):
-        data = as_array(data)
+        if data.numel() != 1:
+            raise ValueError(
+                "only one element tensors can be converted to Python scalars, and one in this list has "
+                f"shape {tuple(data.shape)}. Join tensors with gw.stack."
+            )
+        data = as_array(data).reshape(())
     if isinstance(data, np.ndarray | np.generic):
-        found.add(named(data.dtype.name))
+        if data.dtype.kind not in "biuf":
+            raise TypeError(f"A tensor holds real numbers, and this array holds {data.dtype}.")
+        found.add(data.dtype.name)
         return data
     if isinstance(data, bool | int | float | complex):
         found.add(type(data))
@@ -216,14 +231,18 @@ def _plain(data: Any, found: set[Any], depth: int = 0) -> Any:
     if isinstance(data, str | bytes) or not isinstance(data, Sequence):
         if hasattr(data, "__array__"):
             return _plain(np.asarray(data), found)
-        error = TypeError if isinstance(data, str | bytes) else RuntimeError
+        error = RuntimeError if not isinstance(data, str | bytes) else ValueError if depth else TypeError
         raise error(f"Could not infer dtype of {type(data).__name__}: a tensor holds numbers.")
     if depth > 64:
         raise ValueError("The data is nested too deeply to be a tensor.")
     if (kinds := set(map(type, data))) <= {bool, int, float}:
         found.update(kinds)
         return data
-    return [_plain(item, found, depth + 1) for item in data]
+    items = [_plain(item, found, depth + 1) for item in data]
+    lengths = list(dict.fromkeys(len(item) for item in items if isinstance(item, Sequence)))
+    if len(lengths) > 1:
+        raise ValueError(f"expected sequence of length {lengths[0]} at dim {depth + 1} (got {lengths[1]})")
+    return items
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
@@ -237,17 +256,16 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         return finished(data.detach().to(options.get("device"), options.get("dtype"), copy=True), options)
     found: set[Any] = set()
     plain, dtype = _plain(data, found), None
-    for each in found:
-        each = each if isinstance(each, DType) else dtype_of_number(each)
+    for each in found if options.get("dtype") is None else ():
+        each = named(each) if isinstance(each, str) else dtype_of_number(each)
         dtype = promote_types(dtype or each, each)
     dtype = _dtype_from(options, dtype or get_default_dtype())
     try:
         with np.errstate(all="ignore"):
             array = np.asarray(plain, dtype.numpy)
     except OverflowError as error:
-        raise RuntimeError(
-            f"value cannot be converted to type {dtype.name} without overflow: {error}"
-        ) from None
+        kind = ValueError if dtype.name == "int64" else RuntimeError  # as in PyTorch
+        raise kind(f"value cannot be converted to type {dtype.name} without overflow: {error}") from None
     result = allocate(dense(array.shape, dtype, cpu))
     as_array(result)[...] = array
     return finished(result.to(resolve(options.get("device"))), options)
@@ -255,7 +273,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but a tensor or an array is shared, history and all, unless it has to be converted."""
-    if isinstance(data, np.ndarray) and min(data.strides, default=0) >= 0 and data.dtype.isnative:
+    is_array = isinstance(data, np.ndarray) and data.dtype.name in DTYPES and data.dtype.isnative
+    if is_array and min(data.strides, default=0) >= 0 and data.flags.aligned:
         data, device = from_numpy(data), resolve(device)
     return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 

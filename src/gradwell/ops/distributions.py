@@ -114,7 +114,7 @@ def integers(layout: Layout, generator: Generator | None, low: int, high: int) -
     low, high = operator.index(low), operator.index(high)
     if low >= high:
         raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}.")
-    least, most = whole_numbers(dtypes.int64 if layout.dtype.is_floating_point else layout.dtype)
+    least, most = whole_numbers(layout.dtype)
     if low < least or high - 1 > most:
         raise RuntimeError(f"The range from {low} to {high - 1} is out of bounds for {layout.dtype.name}.")
     span = high - low

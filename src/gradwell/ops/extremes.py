@@ -14,7 +14,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.shapes import Dims
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.reduction import Fold, Totals, element, unchanged
-from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.attach import deliver, method, numpy_keywords
 from gradwell.ops.comparison import maximum, minimum, where
 from gradwell.ops.ranges import arange
 from gradwell.ops.reducing import DimKey, Reduction, dim_key, reduced_dims, unreduced
@@ -101,7 +101,7 @@ MIN = _search(
 def amax(input: Tensor, dim: Dims | None = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The largest element over `dim`, or over everything. Ties share the gradient."""
     result = apply(AMAX, (input,), (dim_key(dim), keepdim, None))
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @method
@@ -109,7 +109,7 @@ def amax(input: Tensor, dim: Dims | None = (), keepdim: bool = False, *, out: Te
 def amin(input: Tensor, dim: Dims | None = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The smallest element over `dim`, or over everything. Ties share the gradient."""
     result = apply(AMIN, (input,), (dim_key(dim), keepdim, None))
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 def _one_dim(search: Reduction, dim: Any) -> DimKey:
@@ -129,7 +129,7 @@ def _extreme(
         dim, other = None, dim
     if dim is None and not keepdim:
         result = apply(of_all, (input,), (None, False, None)) if other is None else of_pairs(input, other)
-        return result if out is None else out._take_result(result)
+        return deliver(result, out)
     if dim is None or other is not None:
         raise TypeError(f"{search.name}: expected `dim` with an optional `keepdim`, or `other`, or neither.")
     results = apply(search, (input,), (_one_dim(search, dim), keepdim, None))
@@ -181,7 +181,7 @@ def _position(search: Reduction, input: Tensor, dim: int | None, keepdim: bool, 
         )
     values = input.detach() if input._requires_grad else input
     result = apply(search, (values,), (_one_dim(search, dim), keepdim, None))[1]
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @method

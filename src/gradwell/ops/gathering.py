@@ -11,7 +11,7 @@ from gradwell.core.dtypes import Scalar
 from gradwell.core.modes import no_grad
 from gradwell.core.shapes import broadcast, contiguous_format, wrap_dim
 from gradwell.core.tensor import Tensor
-from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.attach import deliver, method, numpy_keywords
 from gradwell.ops.checks import unsupported
 from gradwell.ops.picking import TAKE, Picks, put_
 
@@ -25,10 +25,6 @@ def _at_least_1d(name: str, tensor: Tensor) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name}: expected a tensor, but got {type(tensor).__name__}.")
     return tensor if tensor._layout.ndim else tensor.unsqueeze(0)
-
-
-def _finish(result: Tensor, out: Tensor | None) -> Tensor:
-    return result if out is None else out._take_result(result)
 
 
 def _contiguous_copy(input: Tensor) -> Tensor:
@@ -60,9 +56,9 @@ def gather(
     source, indices = _at_least_1d("gather", input), _at_least_1d("gather", index)
     picks = _alongside("gather", wrap_dim(dim, source._layout.ndim))
     if not indices._layout.numel:
-        return _finish(source.flatten().narrow(0, 0, 0).clone().view(index.shape), out)
+        return deliver(source.flatten().narrow(0, 0, 0).clone().view(index.shape), out)
     result = apply(TAKE, (source, indices), (picks,))
-    return _finish(result if indices is index else result.squeeze(0), out)
+    return deliver(result if indices is index else result.squeeze(0), out)
 
 
 def _scatter_(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor | Scalar, adds: bool) -> Tensor:
@@ -133,7 +129,7 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
     if picks.place:
         picks = picks._replace(error=RuntimeError)
     result = apply(TAKE, (source, index), (picks,))
-    return _finish(result if source is input else result.squeeze(0), out)
+    return deliver(result if source is input else result.squeeze(0), out)
 
 
 def _put_slices_(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Tensor:
@@ -198,13 +194,13 @@ def scatter(
     out: Tensor | None = None,
 ) -> Tensor:
     """`Tensor.scatter_` on a copy of `input`."""
-    return _finish(scatter_(_contiguous_copy(input), dim, index, src, value=value, reduce=reduce), out)
+    return deliver(scatter_(_contiguous_copy(input), dim, index, src, value=value, reduce=reduce), out)
 
 
 @method
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`Tensor.scatter_add_` on a copy of `input`."""
-    return _finish(scatter_add_(_contiguous_copy(input), dim, index, src), out)
+    return deliver(scatter_add_(_contiguous_copy(input), dim, index, src), out)
 
 
 @method
@@ -212,7 +208,7 @@ def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`Tensor.index_add_` on a copy of `input`."""
-    return _finish(index_add_(_contiguous_copy(input), dim, index, source, alpha=alpha), out)
+    return deliver(index_add_(_contiguous_copy(input), dim, index, source, alpha=alpha), out)
 
 
 @method
@@ -220,7 +216,7 @@ def index_copy(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """`Tensor.index_copy_` on a copy of `input`."""
-    return _finish(index_copy_(_contiguous_copy(input), dim, index, source), out)
+    return deliver(index_copy_(_contiguous_copy(input), dim, index, source), out)
 
 
 @method
@@ -236,7 +232,7 @@ _FLAT = Picks("take", (0,), 0, wraps=True, error=IndexError)
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at these positions of the flattened tensor, in the shape of `index`."""
     _require_int64("take", index)
-    return _finish(apply(TAKE, (input.reshape(input.numel()), index), (_FLAT,)), out)
+    return deliver(apply(TAKE, (input.reshape(input.numel()), index), (_FLAT,)), out)
 
 
 @method
@@ -256,7 +252,7 @@ def take_along_dim(
         return gather(input, 0, indices, out=out)
     shape = broadcast("take_along_dim", [(*x.shape[:dim], 1, *x.shape[dim + 1 :]) for x in (input, indices)])
     operands = [x.expand(*shape[:dim], -1, *shape[dim + 1 :]) for x in (input, indices)]
-    return _finish(apply(TAKE, operands, (_alongside("take_along_dim", dim, True),)), out)
+    return deliver(apply(TAKE, operands, (_alongside("take_along_dim", dim, True),)), out)
 
 
 _ROWS = Picks("embedding", (0,), 0, error=IndexError)
@@ -303,4 +299,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes < 1:
         raise RuntimeError(f"one_hot: the number of classes must be positive, and it is {num_classes}.")
     rows = tensor.new_zeros(*tensor.shape, num_classes)
-    return _scatter_("one_hot", rows, -1, tensor.unsqueeze(-1), 1, False)
+    try:
+        return _scatter_("one_hot", rows, -1, tensor.unsqueeze(-1), 1, False)
+    except RuntimeError:
+        found = f"{int(tensor.min())} to {int(tensor.max())}"
+        raise RuntimeError(f"one_hot: the classes run from {found}, but {num_classes=}.") from None

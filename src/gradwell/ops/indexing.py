@@ -18,7 +18,7 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import broadcast
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.indexing import find_true
-from gradwell.ops.attach import method
+from gradwell.ops.attach import deliver, method
 from gradwell.ops.creation import tensor
 from gradwell.ops.joining import stack
 from gradwell.ops.picking import TAKE, Picks, put_, stored_number
@@ -55,7 +55,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | None = None)
         )
     mask = (input.unsqueeze(0) if as_tuple and not input.ndim else input).bool().contiguous()
     found = apply(NONZERO, (mask,), (int(mask.sum()),))
-    return found.unbind(1) if as_tuple else found if out is None else out._take_result(found)
+    return found.unbind(1) if as_tuple else deliver(found, out)
 
 
 @method
@@ -266,7 +266,7 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
         raise RuntimeError(f"masked_select: expected a bool mask, but got {mask.dtype.name}.")
     shape = broadcast("masked_select", (input.shape, mask.shape))
     result = input.expand(shape).flatten()[mask.expand(shape).flatten()]
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @method

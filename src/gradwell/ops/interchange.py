@@ -85,6 +85,12 @@ def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> np.
 
 
 @method
+def __array_wrap__(input: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
+    """NumPy's functions give a tensor for a tensor."""
+    return from_numpy(np.asarray(array))
+
+
+@method
 def __dlpack__(input: Tensor, **options: Any) -> Any:
     if input.requires_grad:
         raise BufferError("Can't export tensors that require gradient, use tensor.detach()")

@@ -24,13 +24,23 @@ _LEAST_LOG = -100.0
 _LEAST_VARIANCE = 9.999999960041972e-13  # 1e-12 as a float32
 
 
-def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str, *others: str) -> str:
-    """The reduction that is asked for, perhaps by the two arguments that came before `reduction`."""
-    if size_average is not None or reduce is not None:
-        reduction = (
-            "none" if reduce is not None and not reduce else "sum" if size_average is False else "mean"
+def legacy_reduction(size_average: bool | None, reduce: bool | None) -> str | None:
+    """What the two arguments that came before `reduction` ask for, if either is given."""
+    if size_average is None and reduce is None:
+        return None
+    if isinstance(size_average, Tensor) or isinstance(reduce, Tensor):
+        raise RuntimeError(
+            "A loss got a tensor for one of its options. Make a loss module first, and then call it on the "
+            "input and the target, as in nn.MSELoss()(input, target)."
         )
-        warn(f"size_average and reduce are deprecated: use reduction={reduction!r}.")
+    averages, reduces = (flag is None or bool(flag) for flag in (size_average, reduce))
+    reduction = "none" if not reduces else "mean" if averages else "sum"
+    warn(f"size_average and reduce are deprecated: use {reduction=}.")
+    return reduction
+
+
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str, *others: str) -> str:
+    reduction = legacy_reduction(size_average, reduce) or reduction
     if reduction not in ("none", "mean", "sum", *others):
         raise ValueError(f"{reduction} is not a valid value for reduction")
     return reduction

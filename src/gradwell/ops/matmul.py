@@ -16,7 +16,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.kernels import matmul as kernels
 from gradwell.kernels.matvec import matvec
 from gradwell.kernels.tiles import Matrix
-from gradwell.ops.attach import method, operator
+from gradwell.ops.attach import deliver, method, operator
 from gradwell.ops.checks import require_one_dtype
 from gradwell.runtime.kernel import Const
 from gradwell.runtime.launch import Launch
@@ -134,7 +134,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     result = _product(input.unsqueeze(0) if left == 1 else input, other.unsqueeze(1) if right == 1 else other)
     if left == 1 or right == 1:
         result = result.squeeze([-2] * (left == 1) + [-1] * (right == 1))
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 operator("matmul", matmul, matmul)

@@ -264,6 +264,10 @@ def _fixed_axes(
                 f"{name}: the output size is too small: a window of {kernel_size} with dilation {dilation} "
                 f"doesn't fit in {sizes} with padding {padding}."
             )
+        if gap > size and any((first * step - pad) % gap >= size for first in range(min(outputs, gap))):
+            raise NotImplementedError(
+                f"{name}: with dilation {dilation}, a window would hold nothing but padding."
+            )
         axes.append(Axis(size, outputs, kernel, step, pad, gap))
     return axes[-2], axes[-1]
 
@@ -374,7 +378,8 @@ def adaptive_max_pool1d(input: Tensor, output_size: OutputSizes, return_indices:
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSizes) -> Tensor:
     """Average pooling with windows chosen to give `output_size`, in which None keeps a size."""
     name = "adaptive_avg_pool2d"
-    if output_size in (1, (1, 1), [1, 1]) and not 0 < math.prod(input.shape[-2:]) <= _SMALL_PLANE:
+    suits_kernel = input.ndim in (3, 4) and 0 < math.prod(input.shape[-2:]) <= _SMALL_PLANE
+    if output_size in (1, (1, 1), [1, 1]) and not suits_kernel:
         return input.mean((-2, -1), keepdim=True)
     axes = _adaptive_axes(name, input, 2, output_size, averages=True)
     return _average_pool(name, input, axes, Divisor(0, 0))

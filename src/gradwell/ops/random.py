@@ -1,4 +1,4 @@
-"""Random tensors, random fills and dropout."""
+"""Random tensors and random fills."""
 
 from __future__ import annotations
 
@@ -6,18 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from gradwell.compiler import types
-from gradwell.compiler.language import Number, select
+from gradwell.compiler.language import Number
 from gradwell.core import dtypes
-from gradwell.core.devices import meta
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar
-from gradwell.core.layout import Layout, dense
-from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import broadcast
+from gradwell.core.layout import dense
+from gradwell.core.shapes import broadcast, either
 from gradwell.core.tensor import Tensor
-from gradwell.kernels.elementwise import Strided, Uniform
-from gradwell.kernels.random import sample
 from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import method
 from gradwell.ops.creation import Options, finished, layout_like, new_layout
@@ -26,7 +21,6 @@ from gradwell.ops.distributions import (
     INTEGER,
     PERMUTATION,
     PICK,
-    chance_limit,
     coin_flips,
     draw,
     integers,
@@ -35,11 +29,9 @@ from gradwell.ops.distributions import (
     whole_numbers,
 )
 from gradwell.ops.elementwise import Elementwise, Operand
-from gradwell.ops.generators import Generator, take_ticket
+from gradwell.ops.generators import Generator
 from gradwell.ops.tuned import Tuned
 from gradwell.ops.views import Shape
-from gradwell.runtime.kernel import Const, Late
-from gradwell.runtime.launch import Launch
 
 __all__ = [
     "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
@@ -51,14 +43,14 @@ def rand(
     *sizes: Shape, size: Shape | None = None, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Uniform random numbers from 0 up to but without 1."""
-    return finished(uniforms(new_layout(sizes or (size,), options), generator), options)
+    return finished(uniforms(new_layout(either(sizes, size) or (None,), options), generator), options)
 
 
 def randn(
     *sizes: Shape, size: Shape | None = None, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Normal random numbers, with mean 0 and variance 1."""
-    return finished(normals(new_layout(sizes or (size,), options), generator), options)
+    return finished(normals(new_layout(either(sizes, size) or (None,), options), generator), options)
 
 
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
@@ -277,62 +269,3 @@ def _from_keyword(positional: Any, named: dict[str, Any]) -> Any:
     if unknown := named.keys() - {"from"}:
         raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
     return named.get("from", positional)
-
-
-def _dropped(random: Number, _: types.Type, x: Number, limit: Number, scale: Number) -> tuple[Number, Number]:
-    is_kept = random < limit
-    return x * select(is_kept, scale, 0.0), is_kept
-
-
-def _dropout_layouts(ticket: Layout, x: Layout, limit: type, scale: type) -> tuple[Layout, Layout]:
-    return x.like(), x.like(dtypes.boolean)
-
-
-def _dropout_launch(ticket: Layout, x: Layout, limit: type, scale: type, out: Layout, mask: Layout) -> Launch:
-    inputs = (Strided(x.buffer, (Const(1),)), Uniform(Late(types.int64)), Uniform(Late(x.dtype.element)))
-    return sample.prepare(_dropped, Const(1), ticket.buffer, inputs, (out.buffer, mask.buffer), x.numel)
-
-
-MASKED_SCALE: Elementwise = Elementwise(
-    "masked_scale",
-    lambda mask, x, scale: x * select(mask, scale, 0.0),
-    [None, lambda grad, mask, scale: apply(MASKED_SCALE, (mask, grad, scale)), None],
-    conditions=1,
-)
-# `coin_flips` and `MASKED_SCALE` in one pass, for a dense tensor.
-DROPOUT = Primitive(
-    "dropout",
-    _dropout_layouts,
-    _dropout_launch,
-    [None, lambda grad, mask, scale: apply(MASKED_SCALE, (mask, grad, scale)), None, None],
-    results=("result", "mask"),
-    differentiable=1,
-)
-
-
-def _drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: Sequence[int] | None) -> Tensor:
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
-    layout = input._layout
-    if not training or p == 0 or not layout.numel:
-        return input
-    if not layout.dtype.is_floating_point:
-        raise RuntimeError(f"dropout needs floats, and this is {layout.dtype.name}.")
-    keep = 1 - float(p)
-    scale = 1 / keep if keep else 0.0
-    if mask_shape is None and not inplace and layout.is_dense and layout.device is not meta:
-        return apply(DROPOUT, (take_ticket(None), input, chance_limit(keep), scale))[0]
-    flips = layout.like(dtypes.boolean) if mask_shape is None else layout.resized(mask_shape, dtypes.boolean)
-    return apply(MASKED_SCALE, (coin_flips(flips, None, keep), input, scale), (), (input,) if inplace else ())
-
-
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """While training, each element is zeroed with probability `p`, and the others are divided by `1 - p`."""
-    return _drop(input, p, training, inplace, None)
-
-
-def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """`dropout` of whole channels. The first two dimensions are always the batch and the channels."""
-    if input.ndim < 2 and training and p:
-        raise RuntimeError(f"dropout2d needs at least 2 dimensions, and the shape is {tuple(input.shape)}.")
-    return _drop(input, p, training, inplace, (*input.shape[:2], *[1] * (input.ndim - 2)))

@@ -12,9 +12,9 @@ from gradwell.core.autograd.nodes import PartialGradient
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive, View
-from gradwell.core.shapes import Dims, Ints, Size, contiguous_format, integers, wrap_dim, wrap_dims
+from gradwell.core.shapes import Dims, Ints, Size, contiguous_format, either, integers, wrap_dim, wrap_dims
 from gradwell.core.tensor import Tensor
-from gradwell.ops.attach import aliases, method, numpy_keywords
+from gradwell.ops.attach import aliases, deliver, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
 from gradwell.ops.copying import launch_copy
 from gradwell.ops.joining import cat
@@ -32,10 +32,6 @@ __all__ = [
 
 def _count_to(stop: int, like: Tensor) -> Tensor:
     return arange(stop, device=like.device)
-
-
-def _finish(result: Tensor, out: Tensor | None) -> Tensor:
-    return result if out is None else out._take_result(result)
 
 
 @method
@@ -181,7 +177,7 @@ def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tens
     """The square matrix with a vector on a diagonal, or a copy of that diagonal of a matrix."""
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, but got shape {tuple(input.shape)}.")
-    return _finish(diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone(), out)
+    return deliver(diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone(), out)
 
 
 @method
@@ -204,13 +200,13 @@ def _beyond(name: str, input: Tensor, diagonal: int) -> Tensor:
 @method
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Matrices with zeros above a diagonal. A positive `diagonal` is above the main one."""
-    return _finish(input.masked_fill(_beyond("tril", input, diagonal), 0).contiguous(), out)
+    return deliver(input.masked_fill(_beyond("tril", input, diagonal), 0).contiguous(), out)
 
 
 @method
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Matrices with zeros below a diagonal. A positive `diagonal` is above the main one."""
-    return _finish(input.masked_fill(_beyond("triu", input, diagonal), 0).contiguous(), out)
+    return deliver(input.masked_fill(_beyond("triu", input, diagonal), 0).contiguous(), out)
 
 
 @method
@@ -245,7 +241,7 @@ def flip(input: Tensor, *flipped: Dims, dims: Dims | None = None) -> Tensor:
     """A copy with the order of the elements reversed along these dimensions."""
     if not flipped and dims is None:
         raise TypeError("flip needs the argument `dims`.")
-    return apply(FLIP, (input,), (wrap_dims(integers(flipped or (dims,)), input.ndim),))
+    return apply(FLIP, (input,), (wrap_dims(integers(either(flipped, dims) or (None,)), input.ndim),))
 
 
 @method
@@ -266,7 +262,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
 @method
 def repeat(input: Tensor, *counts: Shape, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each dimension. Extra counts add dimensions in front."""
-    repeats = integers(counts if repeats is None else repeats)
+    repeats = integers(either(counts, repeats))
     if len(repeats) < input.ndim or min(repeats, default=0) < 0:
         raise RuntimeError(
             f"repeat: a tensor of shape {tuple(input.shape)} can't be repeated {repeats} times."
@@ -280,7 +276,7 @@ def repeat(input: Tensor, *counts: Shape, repeats: Sequence[int] | None = None) 
 @method
 def tile(input: Tensor, *counts: Shape, dims: Sequence[int] | None = None) -> Tensor:
     """`repeat`, where the counts may leave out the first dimensions."""
-    dims = integers(counts if dims is None else dims)
+    dims = integers(either(counts, dims))
     return repeat(input, (1,) * (input.ndim - len(dims)) + dims)
 
 

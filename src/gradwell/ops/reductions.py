@@ -13,10 +13,10 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, as_dtype
 from gradwell.core.layout import Layout
-from gradwell.core.shapes import Dims, Ints, integers
+from gradwell.core.shapes import Dims, Ints, either, integers
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.reduction import Fold, add, element, unchanged, zero
-from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.attach import deliver, method, numpy_keywords
 from gradwell.ops.comparison import where
 from gradwell.ops.reducing import DimKey, Reduction, dim_key, reduced_count, reduced_dims, unreduced
 
@@ -37,11 +37,11 @@ def _gradient_of_product(grad: Tensor, x: Tensor, layouts: Sequence[Layout], dim
     if not x.numel() or not dims:
         return _spread(grad, layouts, dim)
     order = [*(each for each in range(x.ndim) if each not in dims), *dims]
-    moved = x.to(grad.dtype).permute(order)
+    moved = x.double().permute(order)  # a partial product can overflow where the whole doesn't
     rows = moved.reshape(-1, reduced_count(x.shape, dim))
     others = _products_before(rows) * _products_before(rows.flip(1)).flip(1)
     restored = others.reshape(moved.shape).permute([order.index(each) for each in range(x.ndim)])
-    return restored * unreduced(grad, layouts, dim)
+    return restored.to(grad.dtype) * unreduced(grad, layouts, dim)
 
 
 def _products_before(rows: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ def mean(
     result = apply(MEAN, (input,), (dim_key(dim), keepdim, dtype))
     if not result._layout.dtype.is_floating_point:
         raise RuntimeError(f"mean: expected floats, but got {result.dtype.name}. Pass a float `dtype`.")
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @method
@@ -157,7 +157,7 @@ def _test(primitive: Reduction, input: Tensor, dim: DimKey, keepdim: bool, out: 
     result = input != 0 if dim == () else apply(primitive, (input,), (dim, keepdim, None))
     if input._layout.dtype is dtypes.uint8:
         result = result.to(dtypes.uint8)
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @method
@@ -196,7 +196,7 @@ def _stretched_dims(shape: Ints, wanted: Ints) -> Ints:
 @method
 def sum_to_size(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """The sum over every dimension that broadcasting would add to a tensor of this size, or stretch."""
-    wanted, shape = integers(sizes if size is None else (size,)), input._layout.shape
+    wanted, shape = integers(either(sizes, size)), input._layout.shape
     dims = _stretched_dims(shape, wanted)
     if not dims:
         return input

@@ -14,7 +14,7 @@ from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.shapes import wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.scans import scan
-from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.attach import deliver, method, numpy_keywords
 from gradwell.ops.checks import require_one_dtype
 from gradwell.ops.joining import cat
 from gradwell.runtime.launch import Launch
@@ -102,7 +102,7 @@ def _run(primitive: Scan, input: Tensor, dim: int, dtype: DType | None, out: Ten
         out.dtype if out is not None else input.dtype if input.is_floating_point() else dtypes.int64
     )
     result = primitive(input.to(dtype), wrap_dim(dim, input.ndim), 1)
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 def _run_in_place(primitive: Scan, input: Tensor, dim: int, dtype: DType | None) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -81,7 +82,9 @@ def _run(primitive: Primitive, input: Tensor, dim: int, dtype: DType | None) -> 
         raise TypeError(f"{primitive.name}: expected a tensor, but got {type(input).__name__}.")
     if dtype is not None:
         input = input.to(dtype)
-    return apply(primitive, (input if input._layout.is_contiguous else input.contiguous(),), (dim,))
+    return apply(
+        primitive, (input if input._layout.is_contiguous else input.contiguous(),), (operator.index(dim),)
+    )
 
 
 @method

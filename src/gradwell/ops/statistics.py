@@ -27,7 +27,7 @@ from gradwell.kernels.reduction import (
     unchanged,
     zero,
 )
-from gradwell.ops.attach import aliases, method, numpy_keywords
+from gradwell.ops.attach import aliases, deliver, method, numpy_keywords
 from gradwell.ops.comparison import where
 from gradwell.ops.extremes import LARGEST, SMALLEST, share_among
 from gradwell.ops.reducing import DimKey, Reduction, dim_key, reduced_count, unreduced
@@ -153,7 +153,7 @@ def var(
     1.0
     """
     result = _spread_and_mean(VAR, input, dim, unbiased, keepdim, correction)[0]
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @method
@@ -169,7 +169,7 @@ def std(
 ) -> Tensor:
     """The standard deviation: the square root of `var`."""
     result = _spread_and_mean(STD, input, dim, unbiased, keepdim, correction)[0]
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @numpy_keywords
@@ -226,7 +226,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | 
     key = dim_key(dim)
     top = input.detach().amax(key, True) if input.numel() else 0.0
     result = apply(LOGSUMEXP, (input, top), (key, keepdim, None))
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 def _gradient_of_length(
@@ -312,7 +312,7 @@ def vector_norm(
         )
     primitive, operands = (NORMS[order], (x,)) if order in NORMS else (P_NORM, (x, order))
     result = apply(primitive, operands, (key, keepdim, dtype))
-    return result if out is None else out._take_result(result)
+    return deliver(result, out)
 
 
 @numpy_keywords

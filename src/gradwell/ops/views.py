@@ -13,7 +13,16 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import View
-from gradwell.core.shapes import Dims, Ints, contiguous_format, dense_strides, integers, wrap_dim, wrap_dims
+from gradwell.core.shapes import (
+    Dims,
+    Ints,
+    contiguous_format,
+    dense_strides,
+    either,
+    integers,
+    wrap_dim,
+    wrap_dims,
+)
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, attach, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
@@ -179,13 +188,13 @@ def view(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Ten
     """The same memory with another shape, in which one size may be -1. Raises if that needs a copy."""
     if sizes and isinstance(sizes[0], DType):
         raise NotImplementedError("view: the argument `dtype` isn't supported.")
-    return apply(VIEW, (input,), (integers(sizes if size is None else size),))
+    return apply(VIEW, (input,), (integers(either(sizes, size)),))
 
 
 @method
 def reshape(input: Tensor, *sizes: Shape, shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape, in which one size may be -1: a view if it can be."""
-    shape, layout = integers(sizes if shape is None else shape), input._layout
+    shape, layout = integers(either(sizes, shape)), input._layout
     if not layout.is_contiguous and _strides_for_view(layout, _resolve_shape(layout, shape)) is None:
         input = input.clone(memory_format=contiguous_format)
     return apply(VIEW, (input,), (shape,))
@@ -218,7 +227,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @method
 def permute(input: Tensor, *order: Dims, dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in another order."""
-    return apply(PERMUTE, (input,), (integers(order if dims is None else dims),))
+    return apply(PERMUTE, (input,), (integers(either(order, dims)),))
 
 
 @method
@@ -265,7 +274,7 @@ attach("mT", property(_matrix_transpose))
 @method
 def expand(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Tensor:
     """A view that repeats dimensions of size 1, and adds new ones in front. A size of -1 stays as it is."""
-    return apply(EXPAND, (input,), (integers(sizes if size is None else size),))
+    return apply(EXPAND, (input,), (integers(either(sizes, size)),))
 
 
 @method
@@ -285,7 +294,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 @numpy_keywords
 def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = None) -> Tensor:
     """A view without its dimensions of size 1: all of them, or those among `dim`."""
-    dims = dims if dim is None else (dim,)
+    dims = either(dims, dim)
     return apply(SQUEEZE, (input,), (integers(dims) if dims else None,))
 
 

@@ -20,6 +20,8 @@ class Adam(FusedOptimizer):
     largest so far.
     """
 
+    _own_option = "betas"
+
     def __init__(
         self,
         params: ParamsT,

@@ -10,7 +10,7 @@ from gradwell.core.modes import enable_grad, modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.checks import unsupported
 from gradwell.ops.creation import scalar_tensor
-from gradwell.optim.optimizer import Group, Optimizer, ParamsT
+from gradwell.optim.optimizer import Group, Optimizer, ParamsT, StateDict
 
 
 def require_nonnegative(**options: float | Tensor) -> None:
@@ -39,6 +39,8 @@ class FusedOptimizer(Optimizer):
             raise RuntimeError("`fused` and `foreach` cannot be `True` together.")
         super().__init__(params, defaults)
 
+    _own_option: str  # one that every saved group of this kind of optimiser has
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """What an older PyTorch saved may lack options, and may count steps in a number."""
         super().__setstate__(state)
@@ -48,6 +50,15 @@ class FusedOptimizer(Optimizer):
         for each in self.state.values():
             if isinstance(each, dict) and isinstance(each.get("step"), int | float):
                 each["step"] = step_count(each["step"])
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        for group in state_dict["param_groups"]:
+            if self._own_option not in group:
+                raise KeyError(
+                    f"This state has no {self._own_option!r}, so another kind of optimiser than "
+                    f"{type(self).__name__} saved it."
+                )
+        super().load_state_dict(state_dict)
 
     def initialize_state(self) -> None:
         """Make now the state that the first step would, for each parameter that requires gradients."""

@@ -21,6 +21,8 @@ class SGD(FusedOptimizer):
     0.5
     """
 
+    _own_option = "momentum"
+
     def __init__(
         self,
         params: ParamsT,

@@ -12,7 +12,10 @@ target_listeners: list[Callable[[], None]] = []  # whoever keeps launches that a
 
 def _runnable(name: str) -> Target:
     if name not in host_targets():
-        raise ValueError(f"This machine can't run the target {name!r}: it runs {', '.join(host_targets())}.")
+        raise ValueError(
+            f"GRADWELL_TARGET: this machine can't run the target {name!r}: it runs "
+            f"{', '.join(host_targets())}."
+        )
     return host_targets()[name]
 
 

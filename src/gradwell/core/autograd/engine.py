@@ -153,7 +153,8 @@ def _edges_of(tensors: Sequence[Tensor], what: str) -> list[Edge]:
 
 def _seeded(outputs: Tensors, seeds: Gradients) -> list[tuple[Edge, Tensor | None, Tensor]]:
     outputs = _as_tuple(outputs, "The outputs")
-    seeds = [None] * len(outputs) if seeds is None else [seeds] if isinstance(seeds, Tensor) else list(seeds)
+    if not isinstance(seeds, Sequence):
+        seeds = [None] * len(outputs) if seeds is None else [seeds]
     if len(seeds) != len(outputs):
         raise RuntimeError(f"Got {len(outputs)} outputs and {len(seeds)} gradients for them.")
     return list(zip(_edges_of(outputs, "tensors"), seeds, outputs))

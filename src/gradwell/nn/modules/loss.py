@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.nn import functional as F
 from gradwell.nn.modules.module import Module
+from gradwell.ops.losses import legacy_reduction
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CosineSimilarity", "CrossEntropyLoss", "HuberLoss", "KLDivLoss",
@@ -20,10 +20,7 @@ class _Loss(Module):
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
     ) -> None:
         super().__init__()
-        if size_average is not None or reduce is not None:
-            reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-            warn(f"size_average and reduce are deprecated: use {reduction=}.")
-        self.reduction = reduction
+        self.reduction = legacy_reduction(size_average, reduce) or reduction
 
 
 class _WeightedLoss(_Loss):

@@ -124,9 +124,8 @@ class Module(Hookable, Stateful):
         if name not in members and hasattr(self, name):
             raise KeyError(f"attribute {name!r} already exists")
         if value is not None and not isinstance(value, kind):
-            raise TypeError(
-                f"cannot assign {type(value).__name__!r} as {noun} {name!r}: expected a {kind.__name__}."
-            )
+            given = f"the class {value.__name__}" if isinstance(value, type) else repr(type(value).__name__)
+            raise TypeError(f"cannot assign {given} as {noun} {name!r}: expected a {kind.__name__} object.")
         members[name] = value
         add_shortcut(type(self), table, name)
 

@@ -124,6 +124,8 @@ class LSTM(_LSTMBase):
 
     def forward(self, input: Tensor, hx: State | None = None) -> tuple[Tensor, State]:
         self._check_input(input, 3)
+        if input.dtype is not (dtype := self._weights(self._suffixes(0)[0])[0].dtype):
+            raise ValueError(f"LSTM: the input is {input.dtype.name}, and the weights are {dtype.name}.")
         is_batched = input.ndim == 3
         if is_batched and self.batch_first:
             input = input.transpose(0, 1)

@@ -40,7 +40,7 @@ class Embedding(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        unsupported("Embedding", sparse=sparse)
+        unsupported("Embedding", sparse=sparse, scale_grad_by_freq=scale_grad_by_freq)
         shape = (num_embeddings, embedding_dim)
         # The two AssertionErrors are PyTorch's choice of class.
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
