@@ -6,6 +6,8 @@ python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py: matmul, training or
 python3 run.py install EXTRAS        only install, with extras such as test,lint
 """
 
+from __future__ import annotations
+
 import os
 import subprocess
 import sys
@@ -27,19 +29,19 @@ def install(extras: str) -> None:
 def main(arguments: list[str]) -> int | str | None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this runs before anything is installed)
         return f"Gradwell needs Python 3.11 or later, and this is {sys.version.split()[0]}."
-    match arguments:
-        case ["demo", *options]:
-            install("")
-            return subprocess.call([PYTHON, "-m", "gradwell", "demo", *options])
-        case ["test", *options]:
-            install("test")
-            return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *options], cwd=ROOT)
-        case ["bench", name, *options] if name in ("matmul", "training", "startup"):
-            install("bench")
-            return subprocess.call([PYTHON, ROOT / "benchmarks" / f"{name}.py", *options])
-        case ["install", extras]:
-            install(extras)
-            return 0
+    command, *options = arguments or [""]
+    if command == "demo":
+        install("")
+        return subprocess.call([PYTHON, "-m", "gradwell", "demo", *options])
+    if command == "test":
+        install("test")
+        return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *options], cwd=ROOT)
+    if command == "bench" and options and options[0] in ("matmul", "training", "startup"):
+        install("bench")
+        return subprocess.call([PYTHON, ROOT / "benchmarks" / f"{options[0]}.py", *options[1:]])
+    if command == "install" and len(options) == 1:
+        install(options[0])
+        return 0
     return __doc__
 
 

@@ -294,8 +294,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 @numpy_keywords
 def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = None) -> Tensor:
     """A view without its dimensions of size 1: all of them, or those among `dim`."""
-    dims = either(dims, dim)
-    return apply(SQUEEZE, (input,), (integers(dims) if dims else None,))
+    given = either(dims, dim)
+    return apply(SQUEEZE, (input,), (integers(given) if given else None,))
 
 
 def _indexed_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
