@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map
 
 import gradwell as gw
 from tests.ops.table import ALL
@@ -98,25 +99,42 @@ def listed(results):
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
-def check_gradients(actual, expected, leaves):
-    pairs = [
-        pair for pair in zip(listed(actual), listed(expected)) if getattr(pair[1], "requires_grad", False)
-    ]
-    if not pairs or not leaves:
+def gradients(module, results, chosen, inputs, like):
+    """The gradients of a fixed random weighting of the chosen results."""
+    generator, outputs = np.random.default_rng(0), [listed(results)[position] for position in chosen]
+    weights = [np.asarray(generator.uniform(-1, 1, tuple(each.shape)), like) for each in outputs]
+    seeds = [module.from_numpy(weight).to(each.dtype) for weight, each in zip(weights, outputs)]
+    return module.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
+
+
+def gradients_in_float64(info, sample, chosen, inputs, like):
+    def widened(value):
+        return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+
+    first, rest, keywords = tree_map(widened, (sample.input, sample.args, sample.kwargs))
+    return gradients(torch, info.op(first, *rest, **keywords), chosen, inputs, like)
+
+
+def check_gradients(info, sample, actual, expected, leaves):
+    chosen = [at for at, each in enumerate(listed(expected)) if getattr(each, "requires_grad", False)]
+    if not chosen or not leaves:
         return
-    generator = np.random.default_rng(0)
-    seeds = [
-        np.asarray(generator.uniform(-1, 1, theirs.shape), to_numpy(theirs).dtype) for _, theirs in pairs
-    ]
+    (ours, theirs), like = zip(*leaves), to_numpy(leaves[0][1]).dtype
+    found = gradients(gw, actual, chosen, ours, like)
+    try:
+        assert_matches(found, gradients(torch, expected, chosen, theirs, like))
+    except AssertionError:  # the rounding error may be PyTorch's, so let its float64 run decide
+        assert_matches(found, gradients_in_float64(info, sample, chosen, theirs, like))
 
-    def gradients(module, side):
-        outputs, inputs = [pair[side] for pair in pairs], [pair[side] for pair in leaves]
-        return module.autograd.grad(
-            outputs, inputs, [module.from_numpy(s) for s in seeds], materialize_grads=True
-        )
 
-    wanted = gradients(torch, 1)
-    assert_matches(gradients(gw, 0), wanted)
+def check_order(name, sample, actual, expected):
+    """Equal elements may come in any order, so indices are right if they pick the same values, once each."""
+    indices = [torch.from_numpy(to_numpy(listed(actual)[-1])), listed(expected)[-1]]
+    position = 1 if name == "topk" else 0
+    dim = sample.kwargs.get("dim", sample.args[position] if len(sample.args) > position else -1)
+    assert_matches(listed(actual)[:-1], listed(expected)[:-1])
+    assert torch.equal(*(sample.input.gather(dim, each) for each in indices))
+    assert not indices[0].ndim or indices[0].sort(dim).values.diff(dim=dim).all()
 
 
 def check_sample(info, sample):
@@ -127,9 +145,15 @@ def check_sample(info, sample):
     actual = counterpart(info)(*arguments, **keywords)
     if info.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p"):
         assert (actual.shape, actual.dtype) == convert((expected.shape, expected.dtype), [])
+    elif (
+        info.name in ("sort", "argsort", "topk")
+        and not sample.input.is_floating_point()
+        and not sample.kwargs.get("stable")
+    ):
+        check_order(info.name, sample, actual, expected)
     else:
         assert_matches(actual, expected)
-        check_gradients(actual, expected, leaves)
+        check_gradients(info, sample, actual, expected, leaves)
 
 
 @pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.full_name)

@@ -117,9 +117,9 @@ def test_gradients_match_pytorch(row, sweep):
     cases = [("float32", layout, 1) for layout in choose(row, LAYOUTS, 1, sweep)]
     cases += [("float64", "contiguous", order) for order in {row.order, 1 if sweep else row.order}]
     for sample in row.samples:
-        if check_values(row, sample, "float64"):
-            for case in cases:
-                assert_matches(derivatives(gw, row, sample, *case), derivatives(torch, row, sample, *case))
+        for dtype, layout, order in cases:
+            if check_values(row, sample, dtype, layout=layout):
+                assert_matches(*(derivatives(m, row, sample, dtype, layout, order) for m in (gw, torch)))
 
 
 @every_row

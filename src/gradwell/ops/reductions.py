@@ -199,6 +199,6 @@ def sum_to_size(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -
     wanted, shape = integers(either(sizes, size)), input._layout.shape
     dims = _stretched_dims(shape, wanted)
     if not dims:
-        return input
+        return input if wanted else sum(input)  # for an empty size PyTorch sums, which widens integers
     result = apply(SUM, (input,), (dims, len(wanted) == len(shape), None))
     return result if result._layout.shape == wanted else result.view(wanted)
