@@ -1,5 +1,6 @@
 """`gradwell demo`, as a user runs it."""
 
+import os
 import re
 import subprocess
 import sys
@@ -47,3 +48,11 @@ def test_other_data_is_refused_and_nothing_is_made(tmp_path):
 
 def test_version():
     assert CliRunner().invoke(main, ["--version"]).output == f"gradwell {gw.__version__}\n"
+
+
+def test_a_bad_setting_gets_one_line():
+    environment = {**os.environ, "GRADWELL_NUM_THREADS": "many"}
+    command = [sys.executable, "-m", "gradwell", "demo"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "Error: GRADWELL_NUM_THREADS must be a positive integer, not 'many'.\n"
