@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwell.core.dtypes import DType, Scalar
+from gradwell.core.dtypes import DType, Scalar, dtype_of_number
 from gradwell.core.layout import Layout
 
 
@@ -31,6 +31,7 @@ def require_floats(name: str, first: Layout, *others: Layout | None) -> None:
 
 def require_fits(value: Scalar, dtype: DType) -> None:
     """A number that is to be stored must be in the dtype's range. A negative one may wrap into uint8."""
+    dtype_of_number(type(value))  # which refuses what isn't a real number
     element = dtype.element
     if element.is_integer:
         fits = min(element.lowest, -element.highest) <= value <= element.highest

@@ -69,16 +69,14 @@ def _output_layout(input: Layout, weight: Layout, bias: Layout | None, *, slidin
         raise RuntimeError(
             f"conv2d: the filters span {reach}, which is more than the padded input's {padded}."
         )
-    if (
-        math.prod(map(operator.add, reach, sliding.stride)) > _MOST_PIXELS_IN_A_STEP
-        or max(sliding.padding) > _MOST_PADDING
-    ):
+    sizes = [(size - span) // step + 1 for size, span, step in zip(padded, reach, sliding.stride)]
+    covered = [span + (step if size > 1 else 0) for size, span, step in zip(sizes, reach, sliding.stride)]
+    if math.prod(covered) > _MOST_PIXELS_IN_A_STEP or max(sliding.padding) > _MOST_PADDING:
         raise NotImplementedError(
             f"conv2d: filters that span {reach}, with stride {sliding.stride} and padding "
             f"{sliding.padding}, are past the limit: span and stride may cover {_MOST_PIXELS_IN_A_STEP:,} "
             f"pixels, and padding {_MOST_PADDING:,}."
         )
-    sizes = [(size - span) // step + 1 for size, span, step in zip(padded, reach, sliding.stride)]
     is_last = channels_last in (input.suggested_format, weight.suggested_format)
     order = format_order(4, channels_last if is_last else contiguous_format)
     return input.resized((input.shape[0], weight.shape[0], *sizes), order=order)
