@@ -1,0 +1,48 @@
+"""The error for what can't be captured, and where in the user's code it happened."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_OWN_PACKAGES = ("gradwell", "keras", "keras_gradwell")
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def is_users(module: str) -> bool:
+    """Whether a module is neither Gradwell's nor the standard library's."""
+    package = module.partition(".")[0]
+    return package not in _OWN_PACKAGES and (package == "__main__" or package not in sys.stdlib_module_names)
+
+
+def users_place(frame: FrameType | None = None) -> Place | None:
+    """The innermost line of the user's that is running."""
+    frame = frame or sys._getframe(1)
+    while frame is not None and not is_users(frame.f_globals.get("__name__") or "__main__"):
+        frame = frame.f_back
+    return frame and Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+class CaptureError(RuntimeError):
+    """A function does something that a graph can't. The message has the line, and a way to rewrite it."""
+
+
+def refusal(problem: str, repair: str, place: Place | None = None) -> CaptureError:
+    """The error to raise. Without a place, it is the user's line that is running."""
+    place = place or users_place()
+    if place is None:
+        return CaptureError(f"{problem}\n{repair}")
+    source = linecache.getline(place.file, place.line).strip()
+    return CaptureError(
+        f"{place} in `{place.function}`: {problem}\n" + f"    {source}\n" * bool(source) + repair
+    )
