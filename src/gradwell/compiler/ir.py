@@ -137,6 +137,16 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False)
+class Call:
+    """Run the kernel at `address` in this context, on the argument block at `offset`. Its failure is ours."""
+
+    position: Position
+    address: Value
+    buffer: Value
+    offset: Value
+
+
+@dataclass(frozen=True, eq=False)
 class If:
     position: Position
     results: tuple[Value, ...]
@@ -176,7 +186,7 @@ class While:
     body: Block
 
 
-Statement = Compute | Load | Store | Accumulate | Prefetch | Allocate | Check | If | For | While
+Statement = Compute | Load | Store | Accumulate | Prefetch | Allocate | Check | Call | If | For | While
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,6 +212,8 @@ def operands_of(statement: Statement) -> tuple[Value, ...]:
             read = (statement.count,)
         case Check():
             read = (statement.condition, *statement.values)
+        case Call():
+            read = (statement.address, statement.buffer, statement.offset)
         case If():
             read = (statement.condition,)
         case For():

@@ -115,6 +115,11 @@ def prefetch(buffer: Buffer, offset: int) -> None:
     """Start bringing an element into the cache. Any offset is safe."""
 
 
+def call(address: int, arguments: Buffer) -> None:
+    """Run another compiled kernel on a block of int64 slots, outside any parallel loop."""
+    _compiled_only("call")
+
+
 def load(buffer: Buffer, offset: Number, width: int, count: int | None = None) -> Vector:
     """A vector of `width` elements from `offset` on, or gathered from a vector of offsets.
 

@@ -35,7 +35,7 @@ class _Printer:
         if block.results or not block.statements:
             yield f"    yield {self.names(block.results)}".rstrip()
 
-    def element(self, access: ir.Load | ir.Store | ir.Accumulate | ir.Prefetch) -> str:
+    def element(self, access: ir.Load | ir.Store | ir.Accumulate | ir.Prefetch | ir.Call) -> str:
         return f"{self.name(access.buffer)}[{self.name(access.offset)}]"
 
     def mask(self, mask: ir.Value | None) -> str:
@@ -56,6 +56,8 @@ class _Printer:
                 return [f"{self.element(statement)} {sign} {self.name(value)}{self.mask(mask)}"]
             case ir.Prefetch():
                 return [f"prefetch {self.element(statement)}"]
+            case ir.Call(address=address):
+                return [f"call {self.name(address)}, {self.element(statement)}"]
             case ir.Allocate(count=count):
                 return [f"scratch {self.name(count)}"]
             case ir.Check(condition=condition, exception=exception, message=message, values=values):

@@ -66,6 +66,8 @@ def _is_well_typed(statement: ir.Statement) -> bool:
             )
         case ir.Prefetch():
             return statement.buffer.type.pointee is not None and statement.offset.type is int64
+        case ir.Call():
+            return statement.buffer.type.pointee is statement.address.type is statement.offset.type is int64
         case ir.Allocate():
             return statement.result.type.pointee is not None and statement.count.type is int64
         case ir.Check(condition=condition, values=values):

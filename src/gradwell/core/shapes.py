@@ -12,6 +12,25 @@ Ints = tuple[int, ...]
 Dims = int | Sequence[int]
 
 
+class Symbolic:
+    """A number that is not known yet, while a graph is captured. `graph/symbols.py` gives it arithmetic.
+
+    It passes for an int or a float in `isinstance`. Code that can do without its value converts with
+    `as_index` and `as_float`, which let it through, where `operator.index` and `float` would ask for it.
+    """
+
+    __slots__ = ()
+
+
+def as_index(value: Any) -> int:
+    return value if isinstance(value, Symbolic) and isinstance(value, int) else operator.index(value)
+
+
+def as_float(value: Any) -> float:
+    number: Any = value
+    return number * 1.0 if isinstance(value, Symbolic) else float(value)
+
+
 class Size(tuple[int, ...]):
     """A tensor's shape: a tuple of integers."""
 

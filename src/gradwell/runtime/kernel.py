@@ -22,7 +22,8 @@ from __future__ import annotations
 import builtins
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from types import FunctionType
@@ -44,7 +45,7 @@ from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, float32, float64, int64
 from gradwell.runtime import loader, native, numpy_arrays, stub
 from gradwell.runtime.cache import cached
-from gradwell.runtime.launch import KernelCall, Launch
+from gradwell.runtime.launch import Code, KernelCall, Launch
 from gradwell.runtime.targets import current_target
 
 
@@ -152,13 +153,13 @@ class _Arguments:
 _DOUBLE_KEYS = [key for type in (float64, float64.pointer) for key in (Late(type), (Bound, type))]
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    address: int
-    raiser: Callable[..., NoReturn]
+@contextmanager
+def compiling_together() -> Iterator[None]:
+    """Launches that are prepared inside may be run, and their code's address read, only after it."""
+    yield
 
 
-_loaded: dict[str, _Loaded] = {}  # by symbol
+_loaded: dict[str, Code] = {}  # by symbol
 
 
 class Kernel:
@@ -175,7 +176,7 @@ class Kernel:
             file_source(function)  # now, since the file may be edited before the first call
         self.function = function
         self.is_users = is_users
-        self._specialized: dict[tuple[Any, ...], _Loaded] = {}
+        self._specialized: dict[tuple[Any, ...], Code] = {}
         update_wrapper(self, function)
 
     def prepare(self, *arguments: Any) -> Launch:
@@ -188,7 +189,7 @@ class Kernel:
             if not self.is_users:
                 self._specialized[key] = loaded
         function = native.make_launch(loaded.raiser, given.header(loaded.address))
-        return Launch((KernelCall(self, arguments, function),))
+        return Launch((KernelCall(self, arguments, function, loaded, tuple(given.late), tuple(given.bound)),))
 
     def __call__(self, *arguments: Any) -> None:
         """Run now. A NumPy array arrives as an `Array` with bounds checks."""
@@ -218,7 +219,7 @@ class Kernel:
 
         return map_leaves(convert, arguments)
 
-    def _load(self, signature: tuple[Any, ...], target: Target) -> _Loaded:
+    def _load(self, signature: tuple[Any, ...], target: Target) -> Code:
         digest = fingerprint(self.function, signature, target, self.is_users)
         symbol = f"{re.sub('[^A-Za-z_]', '', self.function.__name__)[:64] or 'kernel'}_{digest}"
         with llvm_lock:
@@ -226,7 +227,7 @@ class Kernel:
                 function = partial(translate, self.function, signature, target, self.is_users)
                 compiled = cached(symbol, lambda: compile_function(function(), symbol, target))
                 loader.load(compiled.code)
-                _loaded[symbol] = _Loaded(loader.address_of(symbol), partial(self._raise, compiled.failures))
+                _loaded[symbol] = Code(loader.address_of(symbol), partial(self._raise, compiled.failures))
         return _loaded[symbol]
 
     def _raise(self, failures: tuple[Failure, ...], status: int, check: int, *values: int) -> NoReturn:

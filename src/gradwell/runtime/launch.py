@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from gradwell.compiler.types import Type
 
 if TYPE_CHECKING:
     from gradwell.runtime.kernel import Kernel
@@ -19,11 +21,22 @@ class Given:
     offset: int = 0
 
 
+@dataclass(eq=False)
+class Code:
+    """A compiled kernel in this process."""
+
+    address: int
+    raiser: Callable[..., NoReturn]  # takes a failed call's status, and its error record
+
+
 @dataclass(frozen=True)
 class KernelCall:
     kernel: Kernel
     arguments: tuple[Any, ...]  # as `Kernel.prepare` got them
     function: Callable[..., None]  # the machine code, which takes a value for each `Late` among those
+    code: Code
+    late: tuple[Type, ...]  # the first slots of its argument block
+    bound: tuple[float, ...]  # the other slots
     sources: tuple[Given | float, ...] | None = None  # of those values; None for the launch's own, in order
 
 

@@ -115,6 +115,10 @@ class _Function(Writer):
                 self.intrinsic(
                     "void", "prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "3"), ("i32", "1")
                 )
+            case ir.Call():
+                callee = self.let(f"inttoptr {self.typed(statement.address)} to ptr")
+                block = instructions.address(self, statement.buffer, statement.offset)
+                self.pass_on_failure(f"call i32 {callee}(ptr %context, ptr {block})")
             case ir.Check():
                 self.return_unless(self.name(statement.condition), lambda: self._record_failure(statement))
             case ir.If():

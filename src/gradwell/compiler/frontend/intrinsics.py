@@ -249,6 +249,12 @@ def _prefetch(evaluator: Expressions, buffer: Buffer, offset: Any) -> None:
     )
 
 
+@_implements(language.call)
+def _call(evaluator: Expressions, address: Any, arguments: Buffer) -> None:
+    block = memory.locate(evaluator.numbers, arguments, 0)
+    evaluator.builder.add(ir.Call(evaluator.builder.position, evaluator.numbers.index(address), *block))
+
+
 @_implements(language.scratch)
 def _scratch(evaluator: Expressions, type: Type, count: Any) -> Buffer:
     root = Value(type.pointer)
