@@ -1,0 +1,14 @@
+"""Guards: what a captured function read from Python, and a quick check that all of it still holds.
+
+`watcher` sees which code runs, and `bytecode` says what that code names. `snapshot` walks all that those
+names can reach, into `nodes`, which `check` compiles and `mismatches` explains. `changes` finds what the run
+wrote, and `effects` refuses what no guard can cover.
+"""
+
+from gradwell.graph.guards.changes import Change
+from gradwell.graph.guards.check import Guards
+from gradwell.graph.guards.mismatches import Mismatch
+from gradwell.graph.guards.nodes import Path
+from gradwell.graph.guards.watcher import Watcher
+
+__all__ = ["Change", "Guards", "Mismatch", "Path", "Watcher"]

@@ -1,0 +1,176 @@
+"""Compiling nodes into one flat function, which runs on every call."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+from gradwell.core.tensor import Tensor
+from gradwell.graph.guards.bytecode import Role, role_of
+from gradwell.graph.guards.mismatches import Mismatch, find_mismatches
+from gradwell.graph.guards.nodes import Field, Node, Path, attributes_of
+from gradwell.graph.guards.values import MISSING, is_plain, same
+
+Check = Callable[[Any, Sequence[Any], Mapping[str, Any]], tuple[Any, ...] | None]
+
+_BULK = 16  # more plain items than this are compared in one call
+
+
+class Guards:
+    """`check(function, args, kwargs)` gives what now stands for each wanted object, or None on a mismatch."""
+
+    def __init__(
+        self, roots: Sequence[Any], namespaces: list[Node], wanted: list[tuple[Node | None, Any]]
+    ) -> None:
+        writer = _Writer()
+        for root, name in zip(roots, ("function", "args", "kwargs")):
+            writer.expect(name, root)
+        writer.pending += namespaces
+        writer.write_pending()
+        self._roots, self._namespaces, self._distinct = roots, namespaces, writer.require_distinct()
+        self.paths: list[Path | None] = [
+            node.path if node and node in writer.variables else None for node, _ in wanted
+        ]
+        results = [writer.variables.get(node) or writer.constant(value) for node, value in wanted]
+        self.source = writer.source(results)
+        exec(compile(self.source, "<guards>", "exec"), writer.constants)
+        self.check: Check = writer.constants.pop("check")
+
+    def explain(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Mismatch]:
+        """Every reason why `check` fails."""
+        given = (function, list(args), dict(kwargs))
+        return find_mismatches(list(zip(self._roots, given)), self._namespaces, self._distinct)
+
+
+class _Writer:
+    """A lookup or an unpacking that fails is a mismatch too, so presence and length need no test."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {"__name__": __name__, "same": same, "attributes_of": attributes_of}
+        self.variables: dict[Node | None, str] = {}
+        self.pending: deque[Node] = deque()
+        self._fresh = (f"v{number}" for number in itertools.count())
+        self._has_tensor_keys = False
+
+    def source(self, results: list[str]) -> str:
+        body = "".join(f"        {line}\n" for line in [*self.lines, f"return ({_listed(results)})"])
+        return f"def check(function, args, kwargs):\n    try:\n{body}    except Exception:\n        return\n"
+
+    def constant(self, value: Any) -> str:
+        if value is None or type(value) in (bool, str):
+            return repr(value)
+        self.constants[f"c{id(value)}"] = value
+        return f"c{id(value)}"
+
+    def fail_if(self, condition: str) -> None:
+        self.lines.append(f"if {condition}: return")
+
+    def named(self, source: str) -> str:
+        if source.isidentifier():
+            return source
+        self.lines.append(f"{(name := next(self._fresh))} = {source}")
+        return name
+
+    def expect(self, source: str, expected: Any) -> None:
+        if type(expected) is not Node:
+            self._expect_value(source, expected)
+        elif expected in self.variables:
+            self.fail_if(f"{source} is not {self.variables[expected]}")
+        elif expected.is_internal and not expected.items:
+            self.fail_if(source)
+        else:
+            self.variables[expected] = self.named(source)
+            self.pending.append(expected)
+
+    def _expect_value(self, source: str, value: Any) -> None:
+        if value is None or type(value) is bool:
+            self.fail_if(f"{source} is not {value}")
+            return
+        self.constants[name := f"c{id(value)}"] = value
+        if is_plain(value):
+            self.fail_if(f"{source} is not {name} and not same({source}, {name})")
+        else:
+            self.fail_if(f"{source} is not {name}")
+
+    def write_pending(self) -> None:
+        while self.pending:
+            node = self.pending.popleft()
+            if node.namespace is not None:
+                self._write_attributes(node, self.constant(node.namespace))
+                continue
+            name = self.variables[node]
+            if not node.is_internal and node.kind is not CellType:
+                self.fail_if(f"type({name}) is not {self.constant(node.kind)}")
+            if node.identity:
+                self.fail_if(f"{name} is not {self.constant(node.identity)}()")
+            for reader, part in node.parts.items():
+                is_builtin = type(reader) is Field and node.kind.__module__ == "builtins"
+                if is_builtin and part.expected is not MISSING:
+                    self.expect(f"{name}.{reader.descriptor.__name__}", part.expected)  # type: ignore[attr-defined]
+                else:
+                    self.expect(self.named(f"{self.constant(reader)}({name})"), part.expected)
+            if node.base:
+                self._write_contents(node, name)
+            if node.entries or node.absent or node.names is not None:
+                is_hooked = type(node.kind.__getattribute__) is FunctionType
+                self._write_attributes(
+                    node, self.named(f"attributes_of({name})" if is_hooked else f"{name}.__dict__")
+                )
+
+    def _write_attributes(self, node: Node, table: str) -> None:
+        if node.names is not None:
+            self.fail_if(f"tuple({table}) != {self.constant(node.names)}")
+        for name in node.absent:
+            self.fail_if(f"{self.constant(name)} in {table}")
+        for name, expected in node.entries.items():
+            self.expect(f"{table}[{self.constant(name)}]", expected)
+
+    def _write_contents(self, node: Node, name: str) -> None:
+        is_exact = node.kind is node.base or node.is_internal
+        base = self.constant(node.base)
+        first = name if is_exact else f"{base}.__iter__({name})"
+        if node.keys is None:
+            self._unpack(first, node.items)
+        elif node.is_options:
+            self.fail_if(f"len({name}) != {len(node.keys)}")
+            for key, item in zip(node.keys, node.items):
+                self.expect(f"{name}[{key!r}]", item)
+        else:
+            self._unpack(first, node.keys)
+            self._unpack(f"{name}.values()" if is_exact else f"{base}.values({name})", node.items)
+        if not node.is_internal and (node.keys or node.base in (set, frozenset)):
+            self._has_tensor_keys |= any(map(_is_tensor, node.keys or node.items))
+
+    def _unpack(self, source: str, items: tuple[Any, ...]) -> None:
+        if len(items) > _BULK and Node not in map(type, items):
+            self.fail_if(f"not same(tuple({source}), {self.constant(items)})")
+            return
+        names = [next(self._fresh) for _ in items]
+        self.lines.append(f"({_listed(names)}) = {source}")
+        for name, item in zip(names, items):
+            self.expect(name, item)
+
+    def require_distinct(self) -> list[list[Node]]:
+        """Objects that were two must not be one, since `is` and `in` can tell. Only one class's can be."""
+        groups = defaultdict(list)
+        for node in filter(None, self.variables):
+            is_users = role_of(node.kind.__module__) is Role.USERS and not _is_tensor(node)
+            if is_users or (self._has_tensor_keys and _is_tensor(node)):
+                groups[node.kind].append(node)
+        distinct = [group for group in groups.values() if len(group) > 1]
+        for group in distinct:
+            names = _listed([self.variables[node] for node in group])
+            self.fail_if(f"len(set(map(id, ({names})))) != {len(group)}")
+        return distinct
+
+
+def _listed(names: list[str]) -> str:
+    return "".join(f"{name}, " for name in names)
+
+
+def _is_tensor(expected: Any) -> bool:
+    return type(expected) is Node and issubclass(expected.kind, Tensor)
