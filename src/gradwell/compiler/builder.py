@@ -62,7 +62,7 @@ class Builder:
     def __init__(self, position: ir.Position) -> None:
         self.position = position
         self._blocks: list[OpenBlock] = []
-        self._constants: dict[tuple[Type, str], Constant] = {}
+        self._constants: dict[tuple[Type, str | int], Constant] = {}
 
     @contextmanager
     def inside(self, block: OpenBlock) -> Iterator[OpenBlock]:
@@ -81,9 +81,12 @@ class Builder:
         return self._blocks[-1].statements
 
     def constant(self, number: Any, type: Type = int64) -> Constant:
+        if type.is_integer and isinstance(number, int) and (made := self._constants.get((type, number))):
+            return made
         number = tuple(_fit(n, type) for n in number) if isinstance(number, tuple) else _fit(number, type)
-        # The key holds the text of the number, since 0.0 == -0.0 and NaN != NaN.
-        return self._constants.setdefault((type, repr(number)), Constant(type, number))
+        # A float's key is its text, since 0.0 == -0.0 and NaN != NaN.
+        key = type, number if isinstance(number, int) else repr(number)
+        return self._constants.setdefault(key, Constant(type, number))
 
     def compute(self, operation: str, *operands: Value, type: Type | None = None) -> Value:
         """The result of a pure operation. `type` is needed where the operands don't imply it."""
@@ -103,10 +106,10 @@ class Builder:
         return result
 
     def _simplify(self, operation: str, operands: tuple[Value, ...], type: Type) -> Value | None:
-        numbers = [known(operand) for operand in operands]
+        numbers = list(map(known, operands))
         if operation == "select" and (numbers[0] is not None or operands[1] is operands[2]):
             return operands[1 if numbers[0] else 2]
-        if not operands or operands[0].type.is_float:
+        if numbers.count(None) == len(numbers) or operands[0].type.is_float:
             return None
         if operation in _INTEGER_FOLDS and None not in numbers:
             return self.constant(_INTEGER_FOLDS[operation](*numbers), type)

@@ -37,7 +37,7 @@ _OPERATORS = frozenset(
 def covers_operators(value: Any) -> bool:
     """Whether a value's digest decides what operators make of it, and not just its attributes."""
     kind = type(value)
-    if value is None or isinstance(value, type) or _is_compilers_own(kind.__module__):
+    if kind in _SCALARS or value is None or isinstance(value, type) or _is_compilers_own(kind.__module__):
         return True
     special = _OPERATORS - {"__eq__"} if dataclasses.is_dataclass(value) else _OPERATORS
     known = (*_SCALARS, *_COLLECTIONS, tuple, dict, object, FunctionType)

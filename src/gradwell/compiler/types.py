@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -32,43 +32,43 @@ class Type:
     def __call__(self, value: Any) -> Any:
         return np.asarray(value).astype(repr(self))[()]
 
-    @property
+    @cached_property
     def is_bool(self) -> bool:
         return self.kind == "bool"
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def is_vector(self) -> bool:
         return self.lanes > 1
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         """Bytes that one element takes in memory. A bool computes as a bit and is stored as a byte."""
         return max(1, self.bits // 8)
 
-    @property
+    @cached_property
     def scalar(self) -> Type:
         return self.with_lanes(1)
 
-    @property
+    @cached_property
     def pointer(self) -> Type:
         return _intern("pointer", 0, 1, self)
 
-    @property
+    @cached_property
     def lowest(self) -> float:
         """The value that no other is below: the identity of `max`."""
         if self.is_float:
             return float("-inf")
         return -(1 << self.bits - 1) if self.kind == "int" else 0
 
-    @property
+    @cached_property
     def highest(self) -> float:
         """The value that no other is above: the identity of `min`."""
         return float("inf") if self.is_float else self.lowest + (1 << self.bits) - 1
@@ -97,6 +97,7 @@ SCALAR_TYPES = {
 }
 
 
+@cache
 def promote(a: Type, b: Type) -> Type:
     """The scalar type that holds both: float above integer above bool, then the wider."""
     a, b = a.scalar, b.scalar

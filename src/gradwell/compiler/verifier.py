@@ -1,6 +1,8 @@
 """Checks that kernel IR is well formed, since LLVM answers a malformed module by ending the process."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import NoReturn
 
 from gradwell.compiler import ir
 from gradwell.compiler.errors import KernelError, describe
@@ -17,20 +19,27 @@ def verify(function: ir.Function) -> None:
     _verify_block(function.body, set(), set(), ir.Position("<kernel>", function.name, 0))
 
 
-def _verify_block(block: ir.Block, outer: set[ir.Value], ever: set[ir.Value], position: ir.Position) -> None:
-    visible = set(outer)
+def _verify_block(
+    block: ir.Block, visible: set[ir.Value], ever: set[ir.Value], position: ir.Position
+) -> None:
+    """`visible` gains the block's values while it is checked, and loses them afterwards."""
+    own: list[ir.Value] = []
 
-    def require(holds: bool, problem: str) -> None:
-        if not holds:
-            raise KernelError(describe(position, f"invalid kernel IR: {problem}."))
+    def refuse(problem: str) -> NoReturn:
+        raise KernelError(describe(position, f"invalid kernel IR: {problem}."))
 
     def define(values: Sequence[ir.Value]) -> None:
-        require(ever.isdisjoint(values), "a value is defined twice")
-        ever.update(values)
-        visible.update(values)
+        for value in values:
+            if value in ever:
+                refuse("a value is defined twice")
+            ever.add(value)
+            visible.add(value)
+            own.append(value)
 
     def use(values: Sequence[ir.Value]) -> None:
-        require(all(v in visible or isinstance(v, ir.Constant) for v in values), "a value is out of scope")
+        for value in values:
+            if value not in visible and not isinstance(value, ir.Constant):
+                refuse("a value is out of scope")
 
     define(block.parameters)
     for statement in block.statements:
@@ -38,11 +47,12 @@ def _verify_block(block: ir.Block, outer: set[ir.Value], ever: set[ir.Value], po
         use(ir.operands_of(statement))
         if not _is_well_typed(statement):
             name = getattr(statement, "operation", type(statement).__name__)
-            require(False, f"`{name}` doesn't take {_types(ir.operands_of(statement))}")
+            refuse(f"`{name}` doesn't take {_types(ir.operands_of(statement))}")
         for inner in ir.blocks_of(statement):
             _verify_block(inner, visible, ever, position)
         define(ir.results_of(statement))
     use(block.results)
+    visible.difference_update(own)
 
 
 def _types(values: Sequence[ir.Value]) -> list[Type]:
@@ -54,7 +64,7 @@ def _is_well_typed(statement: ir.Statement) -> bool:
         case ir.Compute():
             if statement.operation == "shuffle" and not _has_lane_numbers(statement.operands):
                 return False
-            return _computes(statement.operation, _types(statement.operands), statement.result.type)
+            return _computes(statement.operation, statement.result.type, *_types(statement.operands))
         case ir.Load(result=value) | ir.Store(value=value) | ir.Accumulate(value=value):
             lanes = value.type.lanes
             return (
@@ -98,10 +108,11 @@ def _has_lane_numbers(operands: Sequence[ir.Value]) -> bool:
     return False
 
 
-def _computes(operation: str, operands: list[Type], result: Type) -> bool:
+@cache
+def _computes(operation: str, result: Type, *operands: Type) -> bool:
     if operation in ir.SAME_TYPE_OPERATIONS:
         refused = _NEVER_FLOAT if result.is_float else _FLOAT_ONLY
-        same = operands == [result] * ir.SAME_TYPE_OPERATIONS[operation]
+        same = operands == (result,) * ir.SAME_TYPE_OPERATIONS[operation]
         return same and operation not in refused and result.pointee is None
     if operation in ir.COMPARISONS:
         return (

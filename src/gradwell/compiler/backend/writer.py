@@ -2,11 +2,13 @@
 
 import itertools
 import struct
+from functools import cache
 
 from gradwell.compiler import ir
 from gradwell.compiler.types import Type
 
 
+@cache
 def llvm_type(type: Type) -> str:
     if type.is_vector:
         return f"<{type.lanes} x {llvm_type(type.scalar)}>"
@@ -15,6 +17,7 @@ def llvm_type(type: Type) -> str:
     return "ptr" if type.pointee else f"i{type.bits}"
 
 
+@cache
 def mangled(type: Type) -> str:
     """A type as it appears in the name of an intrinsic."""
     return (f"v{type.lanes}" if type.is_vector else "") + ("f" if type.is_float else "i") + str(type.bits)

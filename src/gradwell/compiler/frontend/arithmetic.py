@@ -15,6 +15,22 @@ _WRAPPING = {"add", "sub", "mul", "fma", "and", "or", "xor"}  # the low bits of 
 _NEED_FLOAT = {"div", "sqrt", "copysign", "floor", "ceil", "trunc", "round"}
 
 
+def _unmixed_type(operands: tuple[Any, ...]) -> Type | None:
+    """The usual case, quickly: values of one type, or int64 values and Python ints."""
+    found = None
+    for operand in operands:
+        if type(operand) is int:
+            each = int64
+        elif isinstance(operand, Value):
+            each = operand.type
+        else:
+            return None
+        if found is not None and each is not found:
+            return None
+        found = each
+    return found
+
+
 class Arithmetic:
     """Operands are IR values, or Python numbers, which take the type of the value that they meet."""
 
@@ -26,6 +42,9 @@ class Arithmetic:
         self.counters: set[Value] = set()  # indices known not to be negative, which need no wrapping
 
     def common_type(self, *operands: Any) -> Type:
+        return _unmixed_type(operands) or self._promoted_type(operands)
+
+    def _promoted_type(self, operands: tuple[Any, ...]) -> Type:
         for operand in operands:
             if not is_number(operand):
                 raise Unsupported(
@@ -51,7 +70,7 @@ class Arithmetic:
 
     def convert(self, operand: Any, type: Type) -> Value:
         if isinstance(operand, Value):
-            return self.builder.cast(operand, type)
+            return operand if operand.type is type else self.builder.cast(operand, type)
         self.common_type(operand)
         try:
             return self.builder.constant(operand, type)
@@ -85,6 +104,8 @@ class Arithmetic:
         return self.convert(operand, int64.with_lanes(type.lanes))
 
     def truth(self, operand: Any) -> Value | bool:
+        if type(operand) is bool:
+            return operand
         if isinstance(operand, Array | Loop):
             what = "a whole tensor" if isinstance(operand, Array) else "a range"
             raise Unsupported(f"{what} is neither true nor false.", "Test an element, a size, or `is None`.")
@@ -96,7 +117,7 @@ class Arithmetic:
 
     def operate(self, operation: str, *operands: Any) -> Value:
         """One operation of the IR, on operands brought to their common type."""
-        type = self.common_type(*operands, *([0.0] if operation in _NEED_FLOAT else []))
+        type = self.common_type(*operands, 0.0) if operation in _NEED_FLOAT else self.common_type(*operands)
         if type.is_float and operation in _BITWISE:
             raise Unsupported(
                 f"a bitwise operator needs integers, and this is {type}.", "Convert it with `int(...)`."
@@ -123,7 +144,8 @@ class Arithmetic:
         return result
 
     def is_counter(self, value: Value) -> bool:
-        return value in self.counters if known(value) is None else known(value) >= 0
+        number = known(value)
+        return value in self.counters if number is None else number >= 0
 
     def select(self, condition: Any, if_true: Any, if_false: Any) -> Any:
         condition = self.truth(condition)

@@ -7,7 +7,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -58,9 +58,24 @@ _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 _MAX_ITEMS = 16_384  # in a sequence that is unrolled
 _MAX_MULTIPLIED_POWER = 4  # beyond this, repeated products lose more accuracy than `pow`
 
+_PLAIN = frozenset({Value, ir.Constant, int, float, bool, tuple, list, Buffer, Closure, FunctionType, Type})
+_UNDEFINED = Unset("isn't defined here.", "Assign it first.")
+
+
+def _refuse_outside_array(node: ast.expr) -> None:
+    raise Unsupported(
+        f"`{ast.unparse(node)}` is an array from outside the kernel.", "Pass it as an argument."
+    )
+
 
 def _is_gradwells(module: str | None) -> bool:
     return f"{module}.".startswith("gradwell.")
+
+
+@lru_cache(maxsize=1 << 15)
+def _position_of(node: Any, file: str, function: str) -> ir.Position:
+    end = node.end_col_offset if node.end_lineno == node.lineno else 0
+    return ir.Position(file, function, node.lineno, node.col_offset, end)
 
 
 class Expressions(ABC):
@@ -79,15 +94,12 @@ class Expressions(ABC):
     @abstractmethod
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any: ...
 
-    @contextmanager
-    def at(self, node: Any) -> Iterator[None]:
-        """Give new IR this node's position, and turn a failure into an error that shows its line."""
+    def at(self, node: Any, run: Callable[..., Any], *arguments: Any) -> Any:
+        """`run(node, *arguments)`. New IR gets the node's position, and a failure shows its line."""
         outer = self.builder.position
-        end = node.end_col_offset if node.end_lineno == node.lineno else 0
-        position = ir.Position(self.frame.file, self.frame.function, node.lineno, node.col_offset, end)
-        self.builder.position = position
+        position = self.builder.position = _position_of(node, self.frame.file, self.frame.function)
         try:
-            yield
+            return run(node, *arguments)
         except Unsupported as error:
             raise KernelError(describe(position, error.problem, error.repair)) from None
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -106,26 +118,36 @@ class Expressions(ABC):
             self.frame, self.numbers.is_strict = outer
 
     def evaluate(self, node: ast.expr) -> Any:
-        with self.at(node):
-            value = self._evaluate(node)
-            if hasattr(type(value), "__array__") and not isinstance(value, np.generic):
-                raise Unsupported(
-                    f"`{ast.unparse(node)}` is an array from outside the kernel.", "Pass it as an argument."
-                )
-        return value.item() if isinstance(value, np.generic) else value
+        # Half of all nodes are constants or local variables, which make no IR and can't fail.
+        if type(node) is ast.Name:
+            value = self.frame.variables.get(node.id)
+            if type(value) in _PLAIN:
+                return value
+        elif type(node) is ast.Constant:
+            return node.value
+        value = self.at(node, self._evaluate)
+        if type(value) in _PLAIN or not hasattr(type(value), "__array__"):
+            return value
+        return value.item() if isinstance(value, np.generic) else self.at(node, _refuse_outside_array)
 
     def _evaluate(self, node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value=value):
-                return value
-            case ast.Name(id=name):
-                return self.look_up(name)
+        match node:  # the commonest first
+            case ast.Name():
+                return self.look_up(node.id)
+            case ast.BinOp():
+                return self.binary(type(node.op), self.evaluate(node.left), self.evaluate(node.right))
+            case ast.Attribute():
+                return self._attribute(self.evaluate(node.value), node.attr)
+            case ast.Call() if all(k.arg for k in node.keywords):
+                callee, positional = self.evaluate(node.func), self._evaluate_all(node.args)
+                keywords = {str(k.arg): self.evaluate(k.value) for k in node.keywords}
+                return self.call(callee, *positional, **keywords)
+            case ast.Subscript():
+                return self.subscript(self.evaluate(node.value), self.evaluate(node.slice))
             case ast.Tuple(elts=items):
                 return tuple(self._evaluate_all(items))
             case ast.List(elts=items):
                 return self._evaluate_all(items)
-            case ast.BinOp(left=left, op=op, right=right):
-                return self.binary(type(op), self.evaluate(left), self.evaluate(right))
             case ast.UnaryOp(op=op, operand=operand):
                 return self._unary(op, self.evaluate(operand))
             case ast.BoolOp(op=op, values=operands):
@@ -136,17 +158,8 @@ class Expressions(ABC):
                 return self.branch(
                     self.evaluate(test), lambda: self.evaluate(body), lambda: self.evaluate(orelse)
                 )
-            case ast.Attribute(value=owner, attr=name):
-                return self._attribute(self.evaluate(owner), name)
-            case ast.Subscript(value=owner, slice=index):
-                return self.subscript(self.evaluate(owner), self.evaluate(index))
             case ast.Slice():
                 return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
-            case ast.Call(func=function, args=arguments, keywords=keywords) if all(k.arg for k in keywords):
-                callee, positional = self.evaluate(function), self._evaluate_all(arguments)
-                return self.call(
-                    callee, *positional, **{str(k.arg): self.evaluate(k.value) for k in keywords}
-                )
             case ast.Lambda():
                 return self.close_over(node)
             case ast.ListComp(elt=item, generators=clauses) | ast.GeneratorExp(elt=item, generators=clauses):
@@ -172,8 +185,7 @@ class Expressions(ABC):
         frame: Frame | None = self.frame
         while frame and name not in frame.variables and name not in frame.local_names:
             frame = frame.parent
-        missing = Unset("isn't defined here.", "Assign it first.")
-        value = (frame.variables if frame else self.frame.globals).get(name, missing)
+        value = (frame.variables if frame else self.frame.globals).get(name, _UNDEFINED)
         if isinstance(value, Unset):
             raise Unsupported(f"`{name}` {value.problem}", value.repair)
         if isinstance(value, Generated) and self.numbers.is_strict:
@@ -187,26 +199,29 @@ class Expressions(ABC):
         return value
 
     def assign(self, target: ast.expr, value: Any) -> None:
-        with self.at(target):
-            match target:
-                case ast.Name(id=name):
-                    self.frame.variables[name] = value
-                case ast.Tuple(elts=targets) | ast.List(elts=targets):
-                    items = self.items(value)
-                    if len(items) != len(targets):
-                        raise Unsupported(
-                            f"can't unpack {len(items)} values into {len(targets)} names.",
-                            "Give each value one name.",
-                        )
-                    for each, item in zip(targets, items):
-                        self.assign(each, item)
-                case ast.Subscript(value=owner, slice=index):
-                    memory.store(self.numbers, self.writable(owner), self.evaluate(index), value)
-                case _:
+        if isinstance(target, ast.Name):
+            self.frame.variables[target.id] = value
+        else:
+            self.at(target, self._assign_parts, value)
+
+    def _assign_parts(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                items = self.items(value)
+                if len(items) != len(targets):
                     raise Unsupported(
-                        "a kernel can assign only to variables and to elements of tensors.",
-                        "Use one plain variable for each value.",
+                        f"can't unpack {len(items)} values into {len(targets)} names.",
+                        "Give each value one name.",
                     )
+                for each, item in zip(targets, items):
+                    self.assign(each, item)
+            case ast.Subscript(value=owner, slice=index):
+                memory.store(self.numbers, self.writable(owner), self.evaluate(index), value)
+            case _:
+                raise Unsupported(
+                    "a kernel can assign only to variables and to elements of tensors.",
+                    "Use one plain variable for each value.",
+                )
 
     def writable(self, node: ast.expr) -> Buffer | Array:
         owner = self.evaluate(node)
@@ -284,7 +299,8 @@ class Expressions(ABC):
         return self.numbers.operate(operation, left, right)
 
     def _fold(self, fold: Callable[[Any, Any], Any], operation: str, left: Any, right: Any) -> Any:
-        require_data(left, right)
+        if type(left) is not int or type(right) is not int:
+            require_data(left, right)
         if isinstance(left, Type) != isinstance(right, Type) and None not in (left, right):
             raise Unsupported(
                 "inside a kernel, a dtype can be compared only with another element type.",

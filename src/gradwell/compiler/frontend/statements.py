@@ -8,7 +8,7 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -56,6 +56,10 @@ class Statements(ControlFlow):
     _call_depth = 0
     _own_indices: tuple[Value, ...] = ()  # of the parallel loops that are open
 
+    @cached_property
+    def _closures(self) -> dict[FunctionType, Closure]:
+        return {}
+
     def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
         intrinsic = find_intrinsic(function)
         if intrinsic is not None:
@@ -68,7 +72,9 @@ class Statements(ControlFlow):
                     f"`{function.__name__}` works on whole tensors, and can't be called inside a kernel.",
                     "Use the `math` module on single elements, or call it before the kernel.",
                 )
-            function = _closure_of(function)
+            if function not in self._closures:
+                self._closures[function] = _closure_of(function)
+            function = self._closures[function]
         if not isinstance(function, Closure):
             raise Unsupported(
                 f"`{getattr(function, '__name__', kind_of(function))}` can't be called inside a kernel.",
@@ -80,11 +86,9 @@ class Statements(ControlFlow):
         if self._call_depth >= _MAX_CALL_DEPTH:
             raise Unsupported("calls are inlined, so recursion must end at compile time.", "Use a loop.")
         definition, outer = function.definition, function.frame
-        bound = _signature(function).bind(*arguments, **keywords)
-        bound.apply_defaults()
         body = definition.body if isinstance(definition, ast.FunctionDef) else []
         name = getattr(definition, "name", "<lambda>")
-        variables = {**bound.arguments, **dict.fromkeys(FLAGS, False)}
+        variables = {**_bind(function, arguments, keywords), **dict.fromkeys(FLAGS, False)}
         frame = Frame(
             outer.file, name, outer.globals, outer, frozenset(syntax.assigned_names(body)), variables
         )
@@ -104,14 +108,16 @@ class Statements(ControlFlow):
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for done, statement in enumerate(statements, 1):
-            with self.at(statement):
-                self._run(statement)
-                if RAISED in self.frame.variables:
-                    return
-                if self.frame.variables[SKIPPING] is not False:
-                    if done < len(statements):
-                        self._unless(SKIPPING, partial(self.run, statements[done:]))
-                    return
+            self.at(statement, self._run)
+            if RAISED in self.frame.variables:
+                return
+            if self.frame.variables[SKIPPING] is not False:
+                if done < len(statements):
+                    self.at(statement, self._run_unless_skipping, statements[done:])
+                return
+
+    def _run_unless_skipping(self, _: ast.stmt, rest: Sequence[ast.stmt]) -> None:
+        self._unless(SKIPPING, partial(self.run, rest))
 
     def _unless(self, flag: str, run: Callable[[], None]) -> None:
         """Call `run` on the paths where a flag is false, and with it the flags that imply it."""
@@ -306,10 +312,7 @@ class Statements(ControlFlow):
 
     def _parallel_for(self, statement: ast.For, loop: Loop) -> None:
         for node in syntax.exits(statement.body):
-            with self.at(node):
-                raise Unsupported(
-                    "a parallel loop can't be left early.", "Use `continue`, or a `range` loop."
-                )
+            self.at(node, _refuse_early_exit)
         axes = [tuple(map(self.numbers.index, axis)) for axis in loop.axes]
         if loop.schedule == "parallel" and len(axes) > 1:
             # Threads share the outer axes, and lanes take the last one.
@@ -380,6 +383,10 @@ class Statements(ControlFlow):
         self.builder.add(replace(node, reductions=combine, cost=cost, vectors=loop.vectors))
 
 
+def _refuse_early_exit(_: ast.AST) -> None:
+    raise Unsupported("a parallel loop can't be left early.", "Use `continue`, or a `range` loop.")
+
+
 def _may_write(statements: Sequence[ir.Statement], owner: Buffer | Array) -> bool:
     root = (owner.buffer if isinstance(owner, Array) else owner).root
     everything = ir.walk(ir.Block((), tuple(statements), ()))
@@ -398,6 +405,18 @@ def _closure_of(function: FunctionType) -> Closure:
     positional = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))
     return Closure(definition_of(function), frame, {**defaults, **(function.__kwdefaults__ or {})})
+
+
+def _bind(function: Closure, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    declared = function.definition.args
+    is_plain = not (
+        keywords or declared.posonlyargs or declared.vararg or declared.kwonlyargs or declared.kwarg
+    )
+    if is_plain and len(arguments) == len(declared.args):
+        return {parameter.arg: argument for parameter, argument in zip(declared.args, arguments)}
+    bound = _signature(function).bind(*arguments, **keywords)
+    bound.apply_defaults()
+    return bound.arguments
 
 
 def _signature(function: Closure) -> inspect.Signature:

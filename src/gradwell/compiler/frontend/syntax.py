@@ -2,10 +2,12 @@
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 _NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
 _AUGMENTED_REDUCTIONS = {ast.Add: "add", ast.Sub: "add", ast.Mult: "mul"}
 _CALLED_REDUCTIONS = {"min", "max", "minimum", "maximum"}
+_REMEMBERED_NODES = 8192  # a function is inlined many times, and each time the same questions are asked
 
 
 def _walk(nodes: Sequence[ast.AST], not_into: tuple[type, ...] = _NEW_SCOPES) -> Iterator[ast.AST]:
@@ -16,23 +18,38 @@ def _walk(nodes: Sequence[ast.AST], not_into: tuple[type, ...] = _NEW_SCOPES) ->
 
 
 def assigned_names(nodes: Sequence[ast.AST]) -> list[str]:
-    names = [
+    return list(dict.fromkeys(name for node in nodes for name in _assigned_by(node)))
+
+
+@lru_cache(maxsize=_REMEMBERED_NODES)
+def _assigned_by(root: ast.AST) -> tuple[str, ...]:
+    return tuple(
         node.name if isinstance(node, ast.FunctionDef) else node.id
-        for node in _walk(nodes)
+        for node in _walk([root])
         if isinstance(node, ast.FunctionDef)
         or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    ]
-    return list(dict.fromkeys(names))
+    )
 
 
 def breaks(body: Sequence[ast.stmt]) -> list[ast.AST]:
     """The `break` statements that leave the loop with this body."""
-    return [node for node in _walk(body, (*_NEW_SCOPES, ast.For, ast.While)) if isinstance(node, ast.Break)]
+    return [node for statement in body for node in _breaks_in(statement)]
+
+
+@lru_cache(maxsize=_REMEMBERED_NODES)
+def _breaks_in(root: ast.AST) -> tuple[ast.AST, ...]:
+    nodes = _walk([root], (*_NEW_SCOPES, ast.For, ast.While))
+    return tuple(node for node in nodes if isinstance(node, ast.Break))
 
 
 def exits(body: Sequence[ast.stmt]) -> list[ast.AST]:
     """The `break` and `return` statements that leave the loop with this body."""
-    return [*breaks(body), *(node for node in _walk(body) if isinstance(node, ast.Return))]
+    return [*breaks(body), *(node for statement in body for node in _returns_in(statement))]
+
+
+@lru_cache(maxsize=_REMEMBERED_NODES)
+def _returns_in(root: ast.AST) -> tuple[ast.AST, ...]:
+    return tuple(node for node in _walk([root]) if isinstance(node, ast.Return))
 
 
 def is_left_only_by_return(loop: ast.While) -> bool:

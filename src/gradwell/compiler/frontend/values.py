@@ -110,8 +110,14 @@ class Slot:
     type: Type
 
 
+# Tuples, because the front end asks these questions at every step, and `A | B` is built at each.
+_NUMBERS = (Value, int, float, Slot)
+_MEMORY = (Buffer, Array)
+_SEQUENCES = (tuple, list)
+
+
 def is_number(value: Any) -> bool:
-    return isinstance(value, bool | int | float | Value | Slot)
+    return isinstance(value, _NUMBERS)
 
 
 def kind_of(value: Any) -> str:
@@ -134,13 +140,13 @@ def require_data(*trees: Any) -> None:
 
 
 def children(tree: Any) -> Sequence[Any] | None:
-    if isinstance(tree, Buffer | Array):
+    if isinstance(tree, _MEMORY):
         return tuple(vars(tree).values())
-    return tree if isinstance(tree, tuple | list) else None
+    return tree if isinstance(tree, _SEQUENCES) else None
 
 
 def rebuild(tree: Any, parts: Sequence[Any]) -> Any:
-    takes_fields = isinstance(tree, Buffer | Array) or hasattr(tree, "_fields")
+    takes_fields = isinstance(tree, _MEMORY) or hasattr(tree, "_fields")
     return type(tree)(*parts) if takes_fields else type(tree)(parts)
 
 
@@ -154,7 +160,10 @@ def leaves(tree: Any) -> Iterator[Any]:
     if parts is None:
         yield tree
     for part in parts or ():
-        yield from leaves(part)
+        if isinstance(part, _NUMBERS):
+            yield part
+        else:
+            yield from leaves(part)
 
 
 def same(a: Any, b: Any) -> bool:
