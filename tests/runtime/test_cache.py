@@ -2,7 +2,8 @@ import pytest
 
 from gradwell.compiler.ir import Position
 from gradwell.compiler.pipeline import Compiled, Failure
-from gradwell.runtime.cache import cache_directory, cached
+from gradwell.runtime import cache
+from gradwell.runtime.cache import cache_directory
 
 COMPILED = Compiled(b"code\n\0more", (Failure("IndexError", "é\n{}", Position("a.py", "f", 3, 1, 2)),))
 
@@ -13,16 +14,18 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 def compiles(key="key"):
-    calls = []
-    assert cached(key, lambda: calls.append(key) or COMPILED) == COMPILED
-    return bool(calls)
+    found = cache.read(key)
+    assert found in (None, COMPILED)
+    if found is None:
+        cache.write(key, COMPILED)
+    return found is None
 
 
 def test_a_warm_start_generates_no_code(run_script):
     script = """
         import gradwell.compiler.backend.machine_code as machine_code
-        modules, optimize = [], machine_code._optimized
-        machine_code._optimized = lambda *arguments: modules.append(1) or optimize(*arguments)
+        modules, parse = [], machine_code._parse
+        machine_code._parse = lambda *arguments: modules.append(1) or parse(*arguments)
         print(counts_correctly(), len(modules))
     """
     assert run_script(script) == ["True", "2"]  # the kernel and the runtime
@@ -50,7 +53,7 @@ def test_a_damaged_entry_costs_one_compilation(damage):
 
 
 def test_an_entry_under_another_name_is_ignored():
-    cached("other", lambda: Compiled(b"other code"))
+    cache.write("other", Compiled(b"other code"))
     (cache_directory() / "other").rename(cache_directory() / "key")
     assert [compiles(), compiles()] == [True, False]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gradwell.compiler.backend.machine_code import object_code
+from gradwell.compiler.backend.machine_code import Generation, Source
 from gradwell.compiler.errors import KernelError
 from gradwell.compiler.language import parallel
 from gradwell.compiler.types import float64, int64
@@ -100,7 +100,7 @@ def test_only_memory_of_its_own_can_be_written():
 def test_the_loader_refuses_an_undefined_symbol(symbol):
     text = f"declare void @{symbol}()\ndefine void @needy() {{\n call void @{symbol}()\n ret void\n}}"
     with pytest.raises(RuntimeError, match=f"lacks: {symbol}"):
-        loader.load(object_code(text, current_target()))
+        loader.load(Generation(Source(text), current_target()).result())
     assert loader.address_of("needy") == 0
 
 

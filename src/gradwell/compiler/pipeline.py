@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from gradwell.compiler import ir
 from gradwell.compiler.backend.functions import write_module
-from gradwell.compiler.backend.machine_code import object_code
+from gradwell.compiler.backend.machine_code import Generation, Source
+from gradwell.compiler.passes.hoist import hoist
 from gradwell.compiler.passes.schedule import schedule
 from gradwell.compiler.passes.vectorize import vectorize
 from gradwell.compiler.target import Target
@@ -27,16 +28,22 @@ class Compiled:
 
 
 def lower(function: ir.Function, target: Target) -> ir.Function:
-    """The function as the back end takes it: scheduled, vectorised and verified."""
+    """The function as the back end takes it: scheduled, vectorised, tidied and verified."""
     verify(function)
-    function = vectorize(schedule(function), target)
+    function = hoist(vectorize(hoist(schedule(function)), target))
     verify(function)
     return function
+
+
+def write_function(function: ir.Function, symbol: str, target: Target) -> tuple[Source, tuple[Failure, ...]]:
+    """Every stage before LLVM. A user's kernel is the interruptible kind, and LLVM does more for it."""
+    module = write_module(lower(function, target), symbol, target)
+    failures = tuple(Failure(check.exception, check.message, check.position) for check in module.checks)
+    return Source(module.text, thorough=function.interruptible), failures
 
 
 def compile_function(
     function: ir.Function, symbol: str, target: Target, relocatable: bool = False
 ) -> Compiled:
-    module = write_module(lower(function, target), symbol, target)
-    failures = tuple(Failure(check.exception, check.message, check.position) for check in module.checks)
-    return Compiled(object_code(module.text, target, relocatable), failures)
+    source, failures = write_function(function, symbol, target)
+    return Compiled(Generation(source, target, relocatable).result(), failures)

@@ -6,7 +6,6 @@ An entry is a SHA-256 digest of its key and contents, one line of JSON for its c
 import hashlib
 import json
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -24,16 +23,19 @@ def cache_directory() -> Path:
     return Path(os.environ.get("GRADWELL_CACHE_DIR") or platformdirs.user_cache_dir("gradwell")) / "kernels"
 
 
-def cached(key: str, compile: Callable[[], Compiled]) -> Compiled:
-    path = cache_directory() / key
+def read(key: str) -> Compiled | None:
     with suppress(OSError):
-        entry = path.read_bytes()
+        entry = (cache_directory() / key).read_bytes()
         digest, contents = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
         if digest == _digest(key, contents):
             header, _, code = contents.partition(b"\n")
             failures = [Failure(name, text, Position(*where)) for name, text, where in json.loads(header)]
             return Compiled(code, tuple(failures))
-    compiled = compile()
+    return None
+
+
+def write(key: str, compiled: Compiled) -> None:
+    path = cache_directory() / key
     contents = (
         json.dumps([astuple(failure) for failure in compiled.failures]).encode() + b"\n" + compiled.code
     )
@@ -41,7 +43,6 @@ def cached(key: str, compile: Callable[[], Compiled]) -> Compiled:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(path) as temporary:
             temporary.write_bytes(_digest(key, contents) + contents)
-    return compiled
 
 
 def _digest(key: str, contents: bytes) -> bytes:

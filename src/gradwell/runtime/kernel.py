@@ -25,7 +25,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial, update_wrapper
+from functools import cache, partial, update_wrapper
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -33,19 +33,18 @@ import numpy as np
 
 from gradwell.compiler import ir
 from gradwell.compiler.backend.convention import Status
-from gradwell.compiler.backend.functions import write_module
-from gradwell.compiler.backend.machine_code import assembly, llvm_lock
+from gradwell.compiler.backend.machine_code import assembly, compile_lock
 from gradwell.compiler.errors import describe
 from gradwell.compiler.fingerprint import fingerprint
 from gradwell.compiler.frontend import translate
 from gradwell.compiler.frontend.values import Array, Parameter, children, leaves, map_leaves, rebuild
-from gradwell.compiler.pipeline import Failure, compile_function, lower
+from gradwell.compiler.pipeline import Failure, write_function
 from gradwell.compiler.source import file_source
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, float32, float64, int64
-from gradwell.runtime import loader, native, numpy_arrays, stub
-from gradwell.runtime.cache import cached
+from gradwell.runtime import native, numpy_arrays, stub
 from gradwell.runtime.launch import Code, KernelCall, Launch
+from gradwell.runtime.objects import ObjectFile, loading_together
 from gradwell.runtime.targets import current_target
 
 
@@ -137,13 +136,12 @@ class _Arguments:
 
         return convert(self.given)
 
-    def header(self, address: int) -> bytes:
+    def header(self) -> bytes:
+        """What the stub reads, after the kernel's address."""
         floats = sum(type.is_float << position for position, type in enumerate(self.late))
-        layout = "=QqQq" + "".join("d" if type(value) is float else "q" for value in self.bound)
+        layout = "=qQq" + "".join("d" if type(value) is float else "q" for value in self.bound)
         try:
-            return struct.pack(
-                layout, address, len(self.late), floats, len(self.late) + len(self.bound), *self.bound
-            )
+            return struct.pack(layout, len(self.late), floats, len(self.late) + len(self.bound), *self.bound)
         except struct.error:
             raise OverflowError(
                 f"A kernel's integers have 64 bits, and {max(self.bound, key=abs)} needs more."
@@ -155,11 +153,28 @@ _DOUBLE_KEYS = [key for type in (float64, float64.pointer) for key in (Late(type
 
 @contextmanager
 def compiling_together() -> Iterator[None]:
-    """Launches that are prepared inside may be run, and their code's address read, only after it."""
-    yield
+    """Inside, on this thread, `Kernel.prepare` leaves LLVM's share of the work to other threads.
+
+    All the code is loaded by the end of the block. To run a launch before that, or to read its code's
+    address, waits for that one kernel.
+    """
+    with loading_together(native.get_num_threads()):
+        native.object_file().load_soon()
+        yield
 
 
-_loaded: dict[str, Code] = {}  # by symbol
+def _function_of(code: Code, header: bytes) -> Callable[..., None]:
+    def make() -> Callable[..., None]:
+        return native.make_launch(code.raiser, struct.pack("=Q", code.address) + header)
+
+    code.file.load_soon()
+    if code.file.is_loaded:
+        return make()
+    made = cache(make)
+    return lambda *values: made()(*values)
+
+
+_loaded: dict[str, Code] = {}  # by symbol; some may be still on their way
 
 
 class Kernel:
@@ -183,13 +198,13 @@ class Kernel:
         """The launch that takes the `Late` arguments, as addresses and numbers, and runs the kernel."""
         given, target = _Arguments(arguments), current_target()
         key = (target.name, *given.key)
-        loaded = None if self.is_users else self._specialized.get(key)
-        if loaded is None:
-            loaded = self._load(given.signature(), target)
+        code = None if self.is_users else self._specialized.get(key)
+        if code is None:
+            code = self._code_for(given.signature(), target)
             if not self.is_users:
-                self._specialized[key] = loaded
-        function = native.make_launch(loaded.raiser, given.header(loaded.address))
-        return Launch((KernelCall(self, arguments, function, loaded, tuple(given.late), tuple(given.bound)),))
+                self._specialized[key] = code
+        function = _function_of(code, given.header())
+        return Launch((KernelCall(self, arguments, function, code, tuple(given.late), tuple(given.bound)),))
 
     def __call__(self, *arguments: Any) -> None:
         """Run now. A NumPy array arrives as an `Array` with bounds checks."""
@@ -202,8 +217,8 @@ class Kernel:
 
     def assembly(self, *arguments: Any, target: Target | None = None) -> str:
         target = target or current_target()
-        function = lower(self.translate(*arguments, target=target), target)
-        return assembly(write_module(function, "kernel", target).text, target)
+        source, _ = write_function(self.translate(*arguments, target=target), "kernel", target)
+        return assembly(source, target)
 
     def _from_numpy(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         arrays = [leaf for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)]
@@ -219,15 +234,14 @@ class Kernel:
 
         return map_leaves(convert, arguments)
 
-    def _load(self, signature: tuple[Any, ...], target: Target) -> Code:
+    def _code_for(self, signature: tuple[Any, ...], target: Target) -> Code:
         digest = fingerprint(self.function, signature, target, self.is_users)
         symbol = f"{re.sub('[^A-Za-z_]', '', self.function.__name__)[:64] or 'kernel'}_{digest}"
-        with llvm_lock:
+        with compile_lock:
             if symbol not in _loaded:
                 function = partial(translate, self.function, signature, target, self.is_users)
-                compiled = cached(symbol, lambda: compile_function(function(), symbol, target))
-                loader.load(compiled.code)
-                _loaded[symbol] = Code(loader.address_of(symbol), partial(self._raise, compiled.failures))
+                file = ObjectFile(symbol, target, lambda: write_function(function(), symbol, target))
+                _loaded[symbol] = Code(file, symbol, partial(self._raise, file.failures))
         return _loaded[symbol]
 
     def _raise(self, failures: tuple[Failure, ...], status: int, check: int, *values: int) -> NoReturn:

@@ -8,6 +8,8 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gradwell.compiler.types import Type
+from gradwell.runtime import loader
+from gradwell.runtime.objects import ObjectFile
 
 if TYPE_CHECKING:
     from gradwell.runtime.kernel import Kernel
@@ -21,12 +23,22 @@ class Given:
     offset: int = 0
 
 
-@dataclass(eq=False)
 class Code:
     """A compiled kernel in this process."""
 
-    address: int
-    raiser: Callable[..., NoReturn]  # takes a failed call's status, and its error record
+    def __init__(self, file: ObjectFile, symbol: str, raiser: Callable[..., NoReturn]) -> None:
+        self.file = file
+        self.symbol = symbol
+        self.raiser = raiser  # takes a failed call's status, and its error record
+        self._address = 0
+
+    @property
+    def address(self) -> int:
+        """Where it starts. This waits for code that is still being compiled."""
+        if not self._address:
+            self.file.load()
+            self._address = loader.address_of(self.symbol)
+        return self._address
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Loads object code into this process, through one shared MCJIT engine."""
 
 import ctypes
-import os
 from collections.abc import Mapping
 from functools import cache
 from types import MappingProxyType
@@ -9,19 +8,13 @@ from types import MappingProxyType
 import llvmlite.binding as llvm
 
 from gradwell.compiler.backend import elf
-from gradwell.compiler.backend.machine_code import llvm_lock, target_machine
+from gradwell.compiler.backend.machine_code import llvm_lock, new_target_machine
 from gradwell.compiler.target import host_targets
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
-    )
 
 
 @cache
 def _engine() -> llvm.ExecutionEngine:
-    # The engine owns its target machine, so it can't have the shared one.
-    machine = target_machine.__wrapped__(next(iter(host_targets().values())))
+    machine = new_target_machine(next(iter(host_targets().values())))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     # Workers are still inside its code while the interpreter shuts down, so it is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))

@@ -6,15 +6,15 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, NoReturn
 
-from gradwell.compiler.backend.machine_code import llvm_lock, object_code
+from gradwell.compiler.backend.machine_code import Source, compile_lock, llvm_lock
 from gradwell.compiler.fingerprint import fingerprint
-from gradwell.compiler.pipeline import Compiled
 from gradwell.compiler.target import host_targets
 from gradwell.runtime import context, loader, stub, workers
-from gradwell.runtime.cache import cached
 from gradwell.runtime.cpu_count import default_thread_count
+from gradwell.runtime.objects import ObjectFile
 
 _METH_FASTCALL = 0x80
 
@@ -33,16 +33,23 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 )
 
 
+@cache
+def _object_file() -> ObjectFile:
+    target = list(host_targets().values())[-1]
+    text = context.TEXT + workers.text(target.triple) + stub.TEXT
+    names = set(re.findall(r"@(_?Py\w+)", text))
+    imports = {name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in names}
+    return ObjectFile("runtime-" + fingerprint(text, target), target, lambda: (Source(text), ()), imports)
+
+
+def object_file() -> ObjectFile:
+    """The code of the stub, the context and the thread pool."""
+    with compile_lock:
+        return _object_file()
+
+
 class _Runtime:
     def __init__(self) -> None:
-        target = list(host_targets().values())[-1]
-        text = context.TEXT + workers.text(target.triple) + stub.TEXT
-        compiled = cached("runtime-" + fingerprint(text, target), lambda: Compiled(object_code(text, target)))
-        names = set(re.findall(r"@(_?Py\w+)", text))
-        loader.load(
-            compiled.code, {n: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, n)) for n in names}
-        )
-
         takes_integer = ctypes.CFUNCTYPE(None, ctypes.c_int64)
         self.launch = _MethodDefinition(b"launch", loader.address_of("gradwell_launch"), _METH_FASTCALL, None)
         self.set_threads = takes_integer(loader.address_of("gradwell_set_threads"))
@@ -78,6 +85,7 @@ def make_launch(raiser: Callable[..., NoReturn], header: bytes) -> Any:
     global _runtime
     if _runtime is None:
         threads = get_num_threads()
+        object_file().load()
         with llvm_lock:
             started = _runtime or _Runtime()
             started.set_threads(threads)

@@ -213,6 +213,8 @@ class _Function(Writer):
         step = self.name(loop.step)
 
         def test(state: list[str]) -> str:
+            if (fixed := known(loop.step)) is not None:
+                return self.let(f"icmp {'slt' if fixed > 0 else 'sgt'} i64 {state[0]}, {stop}")
             rising = self.let(f"icmp sgt i64 {step}, 0")
             below, above = (self.let(f"icmp {order} i64 {state[0]}, {stop}") for order in ("slt", "sgt"))
             return self.let(f"select i1 {rising}, i1 {below}, i1 {above}")
