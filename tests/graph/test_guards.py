@@ -39,6 +39,8 @@ class Box:
 
 
 class StandIn:
+    __class__ = float
+
     def __init__(self, value):
         self.value = value
 
@@ -214,6 +216,9 @@ NAME, TEMPLATE = "si", "{0.size}"
     [
         lambda box: getattr(box, "size", 0),
         lambda box: getattr(box, NAME + "ze"),
+        lambda box: getattr([box][0], NAME + "ze"),
+        lambda box: [getattr(box, name) for name in ["size"]],
+        lambda box: [vars(each) for each in [box]],
         lambda box: vars(box),
         lambda box: box.__dict__,
         lambda box: GETTER(box),
@@ -229,6 +234,56 @@ def test_hidden_names_are_guarded(read):
 @pytest.mark.parametrize("read", [lambda box: hasattr(box, "size"), lambda box: vars(box), catching])
 def test_absence_is_guarded(read):
     assert differing(guard(read, Box()), read, Box(size=2)) == ["box.size"]
+
+
+def test_a_computed_name_opens_only_its_own_object():
+    class Model:
+        layer1 = 1
+
+        def run(self):
+            return [getattr(self, f"layer{index}") for index in range(2)]
+
+    def step(trainer):
+        return trainer.model.run()
+
+    trainer = Box(model=Model(), steps=0, batches=iter([1]))
+    trainer.model.layer0 = 0
+    guards = guard(step, trainer)
+    trainer.steps += 1
+    assert differing(guards, step, trainer) == []
+    trainer.model.layer0 = Model.layer1 = 2
+    assert differing(guards, step, trainer) == ["Model.layer1", "trainer.model.layer0"]
+
+
+def test_a_functions_attributes_are_watched():
+    def step():
+        step.calls += 1
+
+    step.calls = 0
+    assert [each.phrase for each in watch(step).changes()] == ["assigns `function.calls`"]
+
+
+def test_a_layer_made_on_first_use_is_an_addition():
+    class Lazy(gw.nn.Module):
+        def forward(self, x):
+            if not hasattr(self, "inner"):
+                self.inner = gw.nn.Linear(x.shape[-1], 1)
+            return self.inner(x)
+
+    model, x = Lazy(), gw.ones(2)
+    watcher = watch(model, x)
+    assert [(each.phrase, each.is_addition) for each in watcher.changes()] == [("assigns `self.inner`", True)]
+    watcher.undo()
+    assert list(model.children()) == []
+    model(x)
+    assert list(map(str, guard(model, x).paths)) == ["x", "self.inner.weight", "self.inner.bias"]
+
+
+def test_a_file_may_be_printed_to_but_not_read(tmp_path):
+    with open(tmp_path / "log", "w") as log:
+        guard(lambda: print(1, file=log))
+    with open(tmp_path / "log") as lines, pytest.raises(CaptureError, match="`lines` is an iterator"):
+        watch(lambda: list(lines))
 
 
 def test_functions_are_guarded_by_their_parts():
@@ -370,6 +425,19 @@ def test_stand_ins_take_the_place_of_floats_and_leave(monkeypatch):
     rate, box.betas = 2.1, (2.2, 1)
     assert guards.check(step, (2.4,), {"y": np.float64(2.5)}) == (2.4, 2.5, 2.1, 2.2, 1.3, 1.6)
     assert differing(guards, step, 2, y=np.float64(2.5)) == ["x"]
+
+
+def test_a_stand_in_stays_in_the_cell_of_code_that_computes_names():
+    rate = 0.1
+
+    def step(box):
+        return getattr(box, NAME + "ze"), rate
+
+    guards = guard(step, Box(size=1))
+    rate = 0.2
+    (found,) = guards.explain(step, (Box(size=1),), {})
+    assert type(watch(step, Box(size=1), stand_ins={found.path: StandIn}).result[1]) is StandIn
+    assert rate == 0.2
 
 
 def test_changes_are_reported_and_undone():

@@ -24,7 +24,7 @@ class Role(enum.Enum):
 
 
 _CORE = ("", "core", "ops", "kernels", "runtime", "compiler", "graph")
-_LIBRARIES = ("numpy", "ml_dtypes", "llvmlite")
+_LIBRARIES = ("numpy", "ml_dtypes", "llvmlite", "platformdirs")
 _QUIET = (
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings", "_py_warnings"),
     *("traceback", "linecache", "pdb", "bdb", "ipykernel", "IPython", "_pytest", "tqdm", "rich"),
@@ -36,7 +36,9 @@ def role_of(module: str | None) -> Role:
     package, _, rest = str(module or "__main__").partition(".")
     if package in _QUIET:
         return Role.QUIET
-    if package in _LIBRARIES or (package in sys.stdlib_module_names and package != "__main__"):
+    if package in _LIBRARIES or package.startswith("namedtuple_"):  # where a namedtuple's `__new__` lives
+        return Role.LIBRARY
+    if package in sys.stdlib_module_names and package != "__main__":
         return Role.LIBRARY
     if package == "gradwell" and rest.partition(".")[0] in _CORE:
         return Role.CORE
@@ -59,13 +61,13 @@ class Names:
     probes: list[str] = field(default_factory=list)  # attributes whose absence it would survive
     globals: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)  # with leading dots where relative
-    computes_names: bool = False  # as `getattr(x, name)` does
-    lists_names: bool = False  # as `vars(x)` does
+    opens: list[str] = field(default_factory=list)  # variables read whole: the x of `getattr(x, name)`
+    hides_names: bool = False  # as that does, on objects that can't be told before it runs
     lines: list[Line] = field(default_factory=list)
 
 
-_BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
-_LISTING = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
+_BY_NAME = ("getattr", "hasattr", "setattr", "delattr", "vars", "dir")
+_HIDING = {"__getattribute__", "attrgetter", "methodcaller", "getmembers"}
 _WRITING = {"append", "extend", "insert", "add", "update", "pop", "remove", "clear", "setdefault", "sort"}
 _VARIABLE = r"LOAD_(FAST|GLOBAL|DEREF)\w* "
 # What follows `getattr` in `getattr(a.b, "name")` and `getattr(a.b, "name", default)`.
@@ -75,6 +77,7 @@ _CONSTANT_NAME = re.compile(rf"({_VARIABLE}(LOAD_ATTR )*)LOAD_CONST (LOAD_CONST 
 def scan(code: CodeType) -> Names:
     steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     found = Names(lines=_lines(code, steps))
+    opened = []
     for index, step in enumerate(steps):
         name = step.argval
         if step.opname == "IMPORT_NAME":
@@ -83,30 +86,52 @@ def scan(code: CodeType) -> Names:
             continue
         elif "GLOBAL" in step.opname or step.opname.endswith("_NAME"):
             found.globals.append(name)
-            if name in _BY_NAME:
-                constant = _constant_name(steps[index + 1 : index + 12])
-                found.probes += [constant] if constant else []
-                found.computes_names |= not constant
+            if name in _BY_NAME and (constant := _constant_name(steps[index + 1 : index + 12])):
+                found.probes.append(constant)
+            elif name in _BY_NAME:
+                opened.append(steps[index + 1] if _is_whole_argument(steps[index + 2 :]) else step)
+        elif name == "__dict__":
+            opened.append(step if step.is_jump_target else steps[index - 1])
         else:
             is_called = step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr
             found.attributes[name] = found.attributes.get(name, False) or not is_called
+    # A variable that the code never assigns holds at its entry what it will hold later.
+    assigned = {
+        each.argval for each in steps if each.opname.startswith("STORE_") and each.opname != "STORE_ATTR"
+    }
+    for step in opened:
+        is_known = step.opname in ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL") and step.argval not in _BY_NAME
+        if is_known and step.argval not in assigned:
+            found.opens.append(step.argval)
+        else:
+            found.hides_names = True
     operations = " ".join(step.opname for step in steps)
     if "AttributeError" in found.globals or re.search("PUSH_EXC_INFO (?!WITH_EXCEPT)", operations):
         found.probes += found.attributes
     if "MATCH_CLASS" in operations:  # a pattern by position takes its names from the class
-        found.computes_names = True
+        found.hides_names = True
     if "format" in found.attributes or "format_map" in found.attributes:
         templates = [each for each in code.co_consts if type(each) is str and "{" in each]
         found.attributes |= dict.fromkeys(re.findall(r"\.([^\W\d]\w*)", " ".join(templates)), True)
-        found.computes_names |= not templates
+        found.hides_names |= not templates
     found.attributes |= dict.fromkeys(found.probes, True)
-    found.lists_names = not _LISTING.isdisjoint(code.co_names)
+    found.hides_names |= not _HIDING.isdisjoint(code.co_names)
     return found
 
 
 def _constant_name(steps: list[dis.Instruction]) -> Any:
     match = _CONSTANT_NAME.match("".join(f"{step.opname} " for step in steps))
     return match and steps[match[1].count(" ")].argval
+
+
+def _is_whole_argument(following: list[dis.Instruction]) -> bool:
+    """Whether a call takes the value just loaded as it is, and no other instruction touches it first."""
+    above = 0
+    for step in following:
+        above += dis.stack_effect(step.opcode, step.arg)
+        if above <= 0 or "JUMP" in step.opname:
+            return above < 0 and "CALL" in step.opname
+    return False
 
 
 def _lines(code: CodeType, steps: list[dis.Instruction]) -> list[Line]:

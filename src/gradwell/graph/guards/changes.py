@@ -11,9 +11,11 @@ import numpy as np
 
 from gradwell.core.tensor import Tensor
 from gradwell.graph.errors import Place
+from gradwell.graph.guards.bytecode import Role, role_of
 from gradwell.graph.guards.kinds import WRITABLE, buffer_state, is_shortcut
 from gradwell.graph.guards.nodes import Field, Path, contents_of
-from gradwell.graph.guards.snapshot import Seen, Snapshot
+from gradwell.graph.guards.seen import Seen
+from gradwell.graph.guards.snapshot import Snapshot
 from gradwell.graph.guards.values import MISSING, same
 
 
@@ -69,14 +71,14 @@ def _in_attributes(snapshot: Snapshot, seen: Seen) -> Iterator[Difference]:
         old, new = seen.attributes.get(name, MISSING), seen.live.get(name, MISSING)
         if not _differ(snapshot, new, old) or is_shortcut(new) or is_shortcut(old):
             continue
-        is_import = seen.node.kind is ModuleType and old is MISSING and name not in seen.asked
-        if not is_shared or (snapshot.counts(seen, name) and not (is_import and callable_or_module(new))):
+        is_import = (
+            seen.node.kind is ModuleType
+            and name not in seen.asked
+            and (type(new) is ModuleType or role_of(seen.attributes.get("__name__")) is not Role.USERS)
+        )
+        if not is_shared or (snapshot.reach.includes(seen, name) and not (is_import and old is MISSING)):
             undo = partial(seen.put, name, snapshot.original(old))
             yield _assignment(seen.node.entry_path(name), old, new, undo, partial(accept, name, new))
-
-
-def callable_or_module(value: Any) -> bool:
-    return callable(value) or type(value) is ModuleType
 
 
 def _in_parts(snapshot: Snapshot, seen: Seen) -> Iterator[Difference]:

@@ -68,6 +68,11 @@ def of_iterator(text: str) -> Effect:
     )
 
 
+def is_output(iterator: Any) -> bool:
+    """Files are iterators, but one that `print` could write to may be in reach."""
+    return issubclass(type(iterator), io.IOBase) and (iterator.closed or iterator.writable())
+
+
 def is_for_user(frame: FrameType | None) -> bool:
     """Whether a frame works for the user's code, and not for Gradwell's core."""
     while frame and role_of(frame.f_globals.get("__name__")) is Role.LIBRARY:

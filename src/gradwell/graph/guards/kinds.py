@@ -6,7 +6,6 @@ import argparse
 import array
 import enum
 import functools
-import io
 import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -38,7 +37,7 @@ WRITABLE = (list, dict, OrderedDict, deque)
 
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (*WRITABLE, tuple, set, frozenset, *_VIEWS)
-_RECORDS = (SimpleNamespace, argparse.Namespace, threading.local)
+_RECORDS = (SimpleNamespace, argparse.Namespace, threading.local, FunctionType, functools.partial)
 _FIELDS: dict[type, tuple[str, ...]] = {
     FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__"),
     MethodType: ("__func__", "__self__"),
@@ -84,8 +83,8 @@ def classify(cls: type) -> Kind:
         or "__dataclass_fields__" in vars(each)
         for each in classes
     )
-    is_open = roles[cls] in (Role.USERS, Role.LAYERS) or issubclass(cls, (Tensor, *_RECORDS))
-    is_open = (is_open or (is_whole and roles[cls] is not Role.QUIET)) and not issubclass(cls, enum.Enum)
+    is_record = issubclass(cls, (Tensor, Generator, *_RECORDS)) or (is_whole and roles[cls] is Role.LIBRARY)
+    is_open = (is_record or roles[cls] in (Role.USERS, Role.LAYERS)) and not issubclass(cls, enum.Enum)
     fields = {name: Field(vars(each)[name]) for each in classes for name in _FIELDS.get(each, ())}
     slots = {
         name: Field(member)
@@ -105,7 +104,7 @@ def classify(cls: type) -> Kind:
         is_whole=is_whole,
         is_layer=Role.LAYERS in roles.values() and not issubclass(cls, Tensor),
         is_opaque=not _TRANSPARENT.issuperset(native),
-        is_iterator=type(advance) not in (type(None), FunctionType) and not issubclass(cls, io.IOBase),
+        is_iterator=type(advance) not in (type(None), FunctionType),
     )
 
 

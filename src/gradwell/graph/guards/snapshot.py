@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,67 +16,28 @@ from gradwell.graph.guards.kinds import (
     BUFFERS,
     MEMBER_TABLES,
     WRITABLE,
-    Kind,
     buffer_state,
-    classify,
-    is_shortcut,
 )
 from gradwell.graph.guards.nodes import Environment, Field, Node, Part, Path, attributes_of, contents_of
+from gradwell.graph.guards.reach import Reach
+from gradwell.graph.guards.seen import Seen
 from gradwell.graph.guards.values import FLOATS, MISSING, are_atoms, is_plain
 
 StandIns = Mapping[Path, Callable[[float], Any]]
 
 _WRAPPED = operator.attrgetter("__wrapped__")
 _GLOBALS: Any = Field(vars(FunctionType)["__globals__"])
-_CALLED_UNSEEN = ("__call__", "__getattr__", "__getitem__", "forward", "backward", "setup_context")
-
-
-@dataclass(eq=False, slots=True)
-class Seen:
-    """An outside object, its node, and what it held when the walk found it."""
-
-    holder: Any
-    node: Node
-    live: Any = None  # its attributes
-    attributes: dict[str, Any] = field(default_factory=dict)  # a copy of them
-    parts: dict[Any, Any] = field(default_factory=dict)
-    keys: tuple[Any, ...] | None = None
-    items: tuple[Any, ...] = ()
-    asked: dict[str, None] = field(default_factory=dict)  # names that count on it alone, as globals do
-    is_whole: bool = False
-
-    def put(self, name: str, value: Any) -> None:
-        if self.node.kind is type and value is MISSING:
-            type.__delattr__(self.holder, name)
-        elif self.node.kind is type:
-            type.__setattr__(self.holder, name, value)
-        elif value is MISSING:
-            del self.live[name]
-        else:
-            self.live[name] = value
-
-    def refill(self, keys: tuple[Any, ...] | None, items: tuple[Any, ...]) -> None:
-        base = self.node.base
-        base.clear(self.holder)
-        if keys is None:
-            (base.update if base is set else base.extend)(self.holder, items)
-        for key, item in zip(keys or (), items):
-            base.__setitem__(self.holder, key, item)
 
 
 class Snapshot:
     def __init__(self, on_tensor: Callable[[Tensor], None], stand_ins: StandIns) -> None:
         self.on_tensor, self.stand_ins = on_tensor, stand_ins
-        self.users_names: dict[str, bool] = {}  # False for a name that is only ever called
-        self.layers_names = dict.fromkeys(MEMBER_TABLES, True)
-        self.method_names = set(_CALLED_UNSEEN)  # count on classes alone
-        self.probes: dict[str, None] = {}
-        self.reads_everything = False  # some code hides the names that it reads
+        self.reach = Reach()
+        self.kind_of = self.reach.kind_of
         self.objects: dict[int, Seen] = {}  # by id, as are the next three
         self.namespaces: dict[int, Seen] = {}  # globals, classes, the environment: found with no path
         self.leaves: dict[int, tuple[Any, Path]] = {}  # guarded by identity alone
         self.originals: dict[int, tuple[Any, Any]] = {}  # each stand-in or rebuilt tuple, and what it hides
-        self.kind_of: Callable[[type], Kind] = functools.cache(classify)
         self._pending: deque[Seen] = deque()
 
     def everything(self) -> list[Seen]:
@@ -89,10 +48,25 @@ class Snapshot:
 
     def extend(self) -> None:
         """Read whatever the names now reach."""
+        was_unlimited = self.reach.is_unlimited
         for seen in self.everything():
-            if seen.node.kind is not list:
-                self._read_attributes(seen)
+            self._read_attributes(seen)
         self.finish_pending()
+        if self.reach.is_unlimited != was_unlimited:  # the walk found an `attrgetter`
+            self.extend()
+
+    def open_whole(self, holder: Any) -> bool:
+        """Count every attribute of an object, and say whether that is news."""
+        seen = self.objects.get(id(holder))
+        if type(holder) is ModuleType:
+            seen = self.namespaces.get(id(vars(holder)))
+        classes = holder.__mro__ if issubclass(type(holder), type) else type(holder).__mro__
+        self._add_class(classes[0])
+        found = [seen, *(self.namespaces.get(id(each)) for each in classes)]
+        closed = [each for each in found if each and not each.is_whole]
+        for each in closed:
+            each.is_whole = True
+        return bool(closed)
 
     def finish_pending(self) -> None:
         while self._pending:  # a queue, so that paths are short and depth is no trouble
@@ -109,6 +83,7 @@ class Snapshot:
         if value is MISSING or is_plain(value) or id(value) in self.leaves:
             return value
         cls = type(value)
+        self._add_class(cls)
         if self._is_leaf(value, path):
             self.leaves[id(value)] = value, path
             return value
@@ -120,7 +95,6 @@ class Snapshot:
             seen.attributes = dict(seen.live)
         if self._needs_identity(value):
             seen.node.identity = weakref.ref(value) if cls.__weakrefoffset__ else lambda: value
-        self._add_class(cls)
         self._pending.append(seen)
         if issubclass(cls, Tensor):
             self.on_tensor(value)
@@ -154,7 +128,7 @@ class Snapshot:
         if cls is BuiltinFunctionType:
             return value.__self__ is None or type(value.__self__) is ModuleType
         if cls in (operator.attrgetter, operator.methodcaller) or value is getattr:
-            self.reads_everything = True
+            self.reach.is_unlimited = True
         if _is_wrapper(value) or issubclass(cls, BUFFERS):
             return False
         if cls is FunctionType:
@@ -218,33 +192,13 @@ class Snapshot:
                 if type(item) is Node and item.kind is dict:
                     item.is_internal = True
 
-    def counts(self, seen: Seen, name: str) -> bool:
-        """Whether code that ran may have read this attribute."""
-        kind, value = seen.node.kind, seen.attributes.get(name, MISSING)
-        if seen.is_whole or name in seen.asked:
-            return True
-        if kind in (dict, Environment) and seen.node.namespace is not None:
-            return False
-        is_layer = self.kind_of(seen.holder if kind is type else kind).is_layer
-        uses = [self.users_names.get(name), self.layers_names.get(name) if is_layer else None]
-        is_named = True in uses or (False in uses and not is_plain(value))
-        if kind is ModuleType and role_of(seen.attributes.get("__name__")) is not Role.USERS:
-            # Not `sys.modules` or `sys.stdout`, say.
-            is_steady = is_plain(value) or callable(value) or type(value) is ModuleType or name == "argv"
-            return is_named and (is_steady or seen.attributes["__name__"].startswith("gradwell"))
-        if kind in (type, ModuleType):
-            is_swept = self.reads_everything and not name.startswith(("__", "_abc_"))
-            is_called = kind is type and name in self.method_names
-            return (is_named or is_swept or is_called) and not is_shortcut(value)
-        return is_named or (self.reads_everything and not issubclass(kind, Tensor))
-
     def _read_attributes(self, seen: Seen) -> None:
         node = seen.node
         for name in seen.attributes:
-            if name not in node.entries and self.counts(seen, name):
+            if name not in node.entries and self.reach.includes(seen, name):
                 self.read_entry(seen, name)
         for name, slot in self.kind_of(node.kind).slots.items():
-            if slot not in node.parts and self.counts(seen, name):
+            if slot not in node.parts and self.reach.includes(seen, name):
                 self.read_part(seen, slot, node.entry_path(name), is_writable=True)
 
     def read_entry(self, seen: Seen, name: str) -> None:
@@ -254,7 +208,7 @@ class Snapshot:
             seen.put(name, value := replaced)
         is_new = id(value) not in self.objects
         found = node.entries[name] = self.expect(value, path)
-        if is_new and is_layer and type(found) is Node and found.base and name in self.layers_names:
+        if is_new and is_layer and type(found) is Node and found.base and name in self.reach.layers_names:
             found.is_internal = name.startswith("_") or "param_groups" in seen.attributes
             if name in MEMBER_TABLES:
                 found.path, found.is_members = node.path, True
@@ -275,38 +229,6 @@ class Snapshot:
         if replaced is not value:
             self.originals[id(replaced)] = replaced, value
         return replaced
-
-    def settle_absences(self) -> None:
-        """Guard the absence of each name that would change what the code does if it appeared."""
-        shadowing: Callable[..., tuple[str, ...]] = functools.cache(self._shadowing)
-        for seen in self.everything():
-            node, names = seen.node, tuple(seen.asked)
-            if seen.live is None:
-                continue
-            if node.kind is type:
-                names += shadowing(seen.holder, *seen.holder.__mro__[1:], *seen.holder.__subclasses__())
-            elif node.namespace is None:
-                names += tuple(self.probes) if issubclass(node.kind, Tensor) else shadowing(node.kind)
-            elif node.kind is ModuleType and role_of(seen.attributes.get("__name__")) is Role.USERS:
-                names += tuple(self.probes)
-            node.absent = tuple(name for name in dict.fromkeys(names) if name not in seen.attributes)
-            is_swept = self.reads_everything and node.namespace is None and not issubclass(node.kind, Tensor)
-            if seen.is_whole or is_swept:
-                node.names, node.absent = tuple(seen.attributes), ()
-
-    def _shadowing(self, *classes: type) -> tuple[str, ...]:
-        """The names that a new attribute would take over, from these classes or from a failed lookup."""
-        owners = {name: each for cls in classes for each in cls.__mro__[::-1] for name in vars(each)}
-        names = [*self.users_names, *(self.layers_names if self.kind_of(classes[0]).is_layer else ())]
-        if role_of(owners.get("__getattr__", object).__module__) is Role.USERS:
-            return tuple(names)
-        return tuple(self.probes) + tuple(
-            name
-            for name in names
-            if name in owners
-            and not is_shortcut(vars(owners[name])[name])
-            and (not name.startswith("_") or role_of(owners[name].__module__) is Role.USERS)
-        )
 
 
 def _is_wrapper(value: Any) -> bool:

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import sys
 import warnings
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import CodeType, FrameType, FunctionType, MethodType
@@ -118,7 +119,7 @@ class Watcher:
     def finish(self, wanted: Sequence[Any]) -> Guards:
         with self.paused():
             snapshot = self._snapshot
-            snapshot.settle_absences()
+            snapshot.reach.add_absences(snapshot.everything())
             found = [
                 snapshot.objects[id(each)].node if id(each) in snapshot.objects else None for each in wanted
             ]
@@ -164,18 +165,24 @@ class Watcher:
                 environment.is_whole |= "key" not in frame.f_locals
                 environment.asked[str(frame.f_locals.get("key"))] = None
                 self._extend(frame)
-            elif module == "copy" and not snapshot.reads_everything and effects.is_for_user(frame):
-                snapshot.reads_everything = True
+            elif module == "copy" and not snapshot.reach.is_unlimited and effects.is_for_user(frame):
+                snapshot.reach.is_unlimited = True
                 self._extend(frame)
         else:
-            is_new = self._note(code, frame.f_globals)
-            if role is Role.LAYERS and self._noted[id(code), id(frame.f_globals)][2].computes_names:
-                # Gradwell's layers compute names only on themselves, as an LSTM does for its weights.
-                seen = snapshot.objects.get(id(frame.f_locals.get("self")))
-                if seen and not seen.is_whole and "getattr" in code.co_names:
-                    seen.is_whole = is_new = True
-            if is_new:
+            if self._note(code, frame.f_globals):
                 self._extend(frame)
+            self._open_variables(frame, role)
+
+    def _open_variables(self, frame: FrameType, role: Role) -> None:
+        """Take whole the objects on which this call computes names."""
+        names = self._noted[id(frame.f_code), id(frame.f_globals)][2].opens
+        if role is Role.LAYERS and "getattr" not in frame.f_code.co_names:
+            return  # layers use `__dict__` for their tables alone, and `getattr` as an LSTM does
+        for name in names:
+            if self._snapshot.open_whole(ChainMap(frame.f_locals, frame.f_globals).get(name)):
+                self._extend(frame)
+                # Before Python 3.13, the hook's end writes `f_locals` back, over any stand-in now in a cell.
+                _ = frame.f_locals
 
     def _note(self, code: CodeType, variables: dict[str, Any]) -> bool:
         """Add the names of a piece of code, and say whether it is new."""
@@ -184,13 +191,8 @@ class Watcher:
         snapshot, names = self._snapshot, scan(code)
         self._noted[id(code), id(variables)] = code, variables, names
         is_users = role_of(variables.get("__name__")) is Role.USERS
-        known = snapshot.users_names if is_users else snapshot.layers_names
-        for name, is_read in names.attributes.items():
-            known[name] = is_read or known.get(name, False)
+        snapshot.reach.add(names, code.co_name, is_users)
         if is_users:
-            snapshot.method_names.add(code.co_name)
-            snapshot.probes.update(dict.fromkeys(names.probes))
-            snapshot.reads_everything |= names.computes_names or names.lists_names
             snapshot.add_globals(variables).asked.update(dict.fromkeys(names.globals))
             self._lines += names.lines
             for name in names.imports:
@@ -221,17 +223,15 @@ class Watcher:
         for name in [name for name in self._imports if name in sys.modules]:
             self._imports.remove(name)
             snapshot.expect(sys.modules[name], Path(name))
-        was_reading_everything = snapshot.reads_everything
         snapshot.extend()
-        if snapshot.reads_everything != was_reading_everything:
-            snapshot.extend()
         leaves = list(itertools.islice(snapshot.leaves.values(), self._inspected, None))
         self._inspected += len(leaves)
         for value, path in leaves:
             if value is np.random or effects.Stream.is_source(value):
                 source = self._numpy_stream if value is np.random else value
                 self._streams.append((effects.Stream(source), path.text))
-            elif snapshot.kind_of(type(value)).is_iterator:  # refused before it can lose an item
+            elif snapshot.kind_of(type(value)).is_iterator and not effects.is_output(value):
+                # Refused as soon as it is in reach, so that it loses no item.
                 self._refuse(effects.of_iterator(path.text), frame, self._place(path.text))
 
 
