@@ -10,6 +10,8 @@ from math import pi as pi
 
 from gradwell import autograd as autograd
 from gradwell import cuda as cuda
+from gradwell import debug as debug
+from gradwell import jit as jit
 from gradwell import nn as nn
 from gradwell import optim as optim
 from gradwell import serialization as serialization
@@ -35,6 +37,18 @@ from gradwell.core.shapes import channels_last as channels_last
 from gradwell.core.shapes import contiguous_format as contiguous_format
 from gradwell.core.shapes import preserve_format as preserve_format
 from gradwell.core.tensor import Tensor as Tensor
+from gradwell.graph.control import cond as cond
+from gradwell.graph.control import while_loop as while_loop
+from gradwell.graph.definition import Variable as Variable
+from gradwell.graph.definition import gradients as gradients
+from gradwell.graph.definition import placeholder as placeholder
+from gradwell.graph.errors import CaptureError as CaptureError
+from gradwell.graph.function import compile as compile
+from gradwell.graph.function import function as function
+from gradwell.graph.graph import Graph as Graph
+from gradwell.graph.printing import print as print
+from gradwell.graph.session import Session as Session
+from gradwell.graph.specs import TensorSpec as TensorSpec
 from gradwell.ops import *
 from gradwell.runtime.allocator import OutOfMemoryError as OutOfMemoryError
 from gradwell.runtime.allocator import empty_cache as empty_cache

@@ -72,6 +72,7 @@ def set_default_dtype(d: DType) -> None:
 
 def dtype_of_number(kind: type) -> DType:
     """The dtype that a Python or NumPy number of this class stands for."""
+    kind = getattr(kind, "stands_for", kind)  # a symbolic number's
     if issubclass(kind, bool | np.bool_):
         return boolean
     if issubclass(kind, int | np.integer):

@@ -120,3 +120,23 @@ def strided(shape: Sequence[int], strides: Sequence[int], dtype: DType, device: 
 
 def dense(shape: Sequence[int], dtype: DType, device: Device, order: Sequence[int] | None = None) -> Layout:
     return strided(shape, dense_strides(shape, order), dtype, device)
+
+
+def strides_for_view(x: Layout, shape: Ints) -> Ints | None:
+    """Strides that give `x` this shape without moving an element, if there are any."""
+    if not x.numel or not x.ndim:
+        return x.strides if shape == x.shape else dense_strides(shape)
+    strides: list[int] = []
+    sizes = list(shape)
+    run = covered = 1  # a run is a group of old dimensions that could be merged into one
+    run_stride = x.strides[-1]
+    for dim in reversed(range(x.ndim)):
+        run *= x.shape[dim]
+        if dim == 0 or (x.shape[dim - 1] != 1 and x.strides[dim - 1] != run * run_stride):
+            while sizes and (covered < run or sizes[-1] == 1):
+                strides.append(covered * run_stride)
+                covered *= sizes.pop()
+            if covered != run:
+                return None
+            run, covered, run_stride = 1, 1, x.strides[dim - 1]
+    return tuple(reversed(strides))

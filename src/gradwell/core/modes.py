@@ -13,11 +13,18 @@ class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.interceptors: tuple[Any, ...] = ()  # innermost last
+        self.capture: Any = None  # the `graph.tracing.Trace` that operations are being recorded in
+        self.runs_eagerly = False  # whether captured functions do
         self.tapes: tuple[Any, ...] = ()  # the gradient tapes that are open
         self.default_devices: tuple[Any, ...] = ()
 
 
 modes = _Modes()
+
+
+def as_captured(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function, with its control flow rewritten if a graph is being captured."""
+    return modes.capture.converted(function) if modes.capture else function
 
 
 def is_grad_enabled() -> bool:

@@ -41,31 +41,36 @@ def make_plan(primitive: Primitive, key: tuple[Any, ...]) -> Plan:
     """
     parameters, targets = key[:2]
     operands = tuple(None if operand is type(None) else operand for operand in key[2:])
-    keywords = primitive.keywords(parameters)
-    for name, value in keywords.items():
-        if type(value) is float:  # as keys, 0.0 and -0.0 are one, and every new value would be a new plan
-            raise TypeError(f"{primitive.name}: `{name}` can't be a float, and it is {value}.")
-    _check_devices(primitive, [each for each in (*operands, *targets) if isinstance(each, Layout)])
+    inferred = infer_call(primitive, operands, parameters, targets)
     plan: Any
     if isinstance(primitive, View):
-        plan = _view_plan(primitive, parameters, primitive.infer(*operands, **keywords))
-    elif targets:
-        _check_distinct_elements(primitive, targets)
-        primitive.infer_into(operands, targets, keywords)
-        plan = _launch(primitive, operands, targets, keywords).function
+        plan = _view_plan(primitive, parameters, inferred)
     else:
-        inferred = primitive.infer(*operands, **keywords)
         results = inferred if isinstance(inferred, tuple) else (inferred,)
-        launch = _launch(primitive, operands, results, keywords).function
-        if isinstance(inferred, tuple):
-            plan = _general_plan(inferred, launch)
-        else:
-            plan = _single_plan(inferred, launch)
+        plan = lower_call(primitive, operands, parameters, results).function
+        if not targets:
+            plan = _general_plan(inferred, plan) if results is inferred else _single_plan(inferred, plan)
     if len(_planned) >= _MAX_PLANS:
         forget_plans()
     _planned.append(primitive)
     primitive.plans[key] = plan
     return plan
+
+
+def infer_call(
+    primitive: Primitive, operands: Sequence[Any], parameters: tuple[Any, ...], targets: tuple[Layout, ...]
+) -> Any:
+    """Check a call, and give what its shape rule gives: the targets, if it is in place."""
+    keywords = primitive.keywords(parameters)
+    for name, value in keywords.items():
+        if type(value) is float:  # as keys, 0.0 and -0.0 are one, and every new value would be a new plan
+            raise TypeError(f"{primitive.name}: `{name}` can't be a float, and it is {value}.")
+    _check_devices(primitive, [each for each in (*operands, *targets) if isinstance(each, Layout)])
+    if not targets:
+        return primitive.infer(*operands, **keywords)
+    _check_distinct_elements(primitive, targets)
+    primitive.infer_into(operands, targets, keywords)
+    return targets
 
 
 def _check_devices(primitive: Primitive, layouts: Sequence[Layout]) -> None:
@@ -85,10 +90,11 @@ def _check_distinct_elements(primitive: Primitive, targets: Sequence[Layout]) ->
             )
 
 
-def _launch(
-    primitive: Primitive, operands: Sequence[Any], results: Sequence[Any], keywords: dict[str, Any]
+def lower_call(
+    primitive: Primitive, operands: Sequence[Any], parameters: tuple[Any, ...], results: Sequence[Any]
 ) -> Launch:
     assert primitive.lower is not None
+    keywords = primitive.keywords(parameters)
     layouts = [each for each in (*operands, *results) if isinstance(each, Layout)]
     if any(layout.device is meta for layout in layouts):
         if any(result and result.device is not meta for result in results):
@@ -148,11 +154,17 @@ def _view_plan(primitive: View, parameters: tuple[Any, ...], inferred: Layout | 
             )
         view = new_tensor(layout, storage, address, source._counter)
         if primitive.differentiable:
-            base = source._base
-            path = (None, source._layout, source._address) if base is None else source._path
-            view._base = base = source if base is None else base
-            view._base_node = base._node
-            view._path = (path, primitive, operands[1:], parameters) if path and modes.grad_enabled else None
+            mark_as_view(view, primitive, operands, parameters)
         return view
 
     return run
+
+
+def mark_as_view(view: Tensor, primitive: View, operands: Sequence[Any], parameters: tuple[Any, ...]) -> None:
+    """Give a view of the first operand its base, and the path from there."""
+    source = operands[0]
+    base = source._base
+    path = (None, source._layout, source._address) if base is None else source._path
+    view._base = base = source if base is None else base
+    view._base_node = base._node
+    view._path = (path, primitive, operands[1:], parameters) if path and modes.grad_enabled else None

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gradwell.core.modes import modes
+
 Ints = tuple[int, ...]
 Dims = int | Sequence[int]
 
@@ -71,7 +73,7 @@ def integers(arguments: Sequence[Any]) -> Ints:
     if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range):
         arguments = arguments[0]
     try:
-        return tuple(map(operator.index, arguments))
+        return tuple(map(as_index if modes.capture else operator.index, arguments))
     except TypeError:
         raise TypeError(f"Sizes and dimensions must be integers, and these are {tuple(arguments)}.") from None
 

@@ -21,6 +21,7 @@ class Storage(VersionCounter):
     """Bytes on a device. Unless this is a `PooledStorage`, `owner` keeps them alive, or there are none."""
 
     __slots__ = ("__weakref__", "address", "device", "owner", "size_in_bytes")
+    is_private = False  # whether only the tensors on this storage can see its memory
 
     def __init__(self, address: int, size_in_bytes: int, device: Device, owner: Any = None) -> None:
         self.address, self.size_in_bytes, self.device, self.owner = address, size_in_bytes, device, owner
@@ -52,6 +53,7 @@ class PooledStorage(Storage):
 
     __slots__ = ("_free",)
     _free: Callable[[int], None]
+    is_private = True
 
     def __init__(self, size_class: SizeClass, size_in_bytes: int) -> None:
         try:

@@ -9,6 +9,7 @@ from gradwell.core.devices import Device, cpu, meta
 from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout
 from gradwell.core.methods import TensorMethods
+from gradwell.core.modes import modes
 from gradwell.core.notices import warn
 from gradwell.core.shapes import Ints, MemoryFormat, Size, contiguous_format, wrap_dim
 from gradwell.core.storage import Storage, VersionCounter, storage_maker
@@ -149,7 +150,7 @@ class Tensor(TensorMethods):
 
     def data_ptr(self) -> builtins.int:
         """The address of the first element."""
-        return 0 if self.is_meta else self._address
+        return 0 if self.is_meta else self.detach().numpy().ctypes.data if modes.capture else self._address
 
     def untyped_storage(self) -> Storage:
         return self._storage

@@ -25,10 +25,14 @@ def is_users(module: str) -> bool:
     return package not in _OWN_PACKAGES and (package == "__main__" or package not in sys.stdlib_module_names)
 
 
+def asks_as_user(frame: FrameType) -> bool:
+    return is_users(frame.f_globals.get("__name__") or "__main__")
+
+
 def users_place(frame: FrameType | None = None) -> Place | None:
     """The innermost line of the user's that is running."""
     frame = frame or sys._getframe(1)
-    while frame is not None and not is_users(frame.f_globals.get("__name__") or "__main__"):
+    while frame is not None and not asks_as_user(frame):
         frame = frame.f_back
     return frame and Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from gradwell.core.modes import no_grad
 from gradwell.core.notices import warn
+from gradwell.core.shapes import as_float
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros
 from gradwell.ops.joining import cat, stack
@@ -57,7 +58,7 @@ def clip_grads_with_norm_(
 ) -> None:
     """Scale the gradients by max_norm / total_norm, if that is below 1."""
     with no_grad():
-        scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+        scale = (as_float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
         for grad in _gradients(parameters):
             grad.mul_(scale)
 
@@ -80,7 +81,7 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
     """Clamp every element of the gradients to [-clip_value, clip_value]."""
     with no_grad():
         for grad in _gradients(parameters):
-            grad.clamp_(-float(clip_value), float(clip_value))
+            grad.clamp_(-as_float(clip_value), as_float(clip_value))
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

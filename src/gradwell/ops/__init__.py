@@ -4,7 +4,7 @@ A file's `__all__` is what `gradwell` exports from it. `nn.functional` picks its
 """
 
 from gradwell.ops import attach as _attach
-from gradwell.ops import gradients as gradients
+from gradwell.ops import autograd_methods as autograd_methods
 from gradwell.ops import pickling as pickling
 from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *

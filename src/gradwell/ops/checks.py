@@ -4,6 +4,7 @@ from typing import Any
 
 from gradwell.core.dtypes import DType, Scalar, dtype_of_number
 from gradwell.core.layout import Layout
+from gradwell.core.shapes import Symbolic
 
 
 def require_tensors(name: str, *operands: Any) -> None:
@@ -33,6 +34,8 @@ def require_fits(value: Scalar, dtype: DType) -> None:
     """A number that is to be stored must be in the dtype's range. A negative one may wrap into uint8."""
     dtype_of_number(type(value))  # which refuses what isn't a real number
     element = dtype.element
+    if isinstance(value, Symbolic) and (element.bits >= 32 or element.is_bool):
+        return  # a size, a counter or a rate: it is converted as a tensor's element would be
     if element.is_integer:
         fits = min(element.lowest, -element.highest) <= value <= element.highest
     else:

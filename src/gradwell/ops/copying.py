@@ -15,7 +15,7 @@ from gradwell.core.layout import Layout, strided
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import MemoryFormat, broadcast, coalesce, contiguous_format, preserve_format
-from gradwell.core.tensor import Tensor, allocate
+from gradwell.core.tensor import Tensor
 from gradwell.kernels.transposition import prepare_transposition
 from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import attach, method
@@ -26,7 +26,7 @@ from gradwell.runtime.launch import Launch
 __all__ = ["clone", "fill_", "zero_"]
 
 
-def _identity(x: Number) -> Number:
+def same_value(x: Number) -> Number:
     return x
 
 
@@ -37,7 +37,7 @@ def launch_copy(source: Any, out: Layout) -> Launch:
         sizes, strides = coalesce([out.shape[dim] for dim in out.order], in_order)
         if launch := prepare_transposition(source.buffer, sizes, *strides):
             return launch
-    return launch_elementwise(_identity, [source], [out.dtype], [out])
+    return launch_elementwise(same_value, [source], [out.dtype], [out])
 
 
 def _converted_layout(x: Layout, *, dtype: DType, device: Device, memory_format: MemoryFormat) -> Layout:
@@ -112,7 +112,8 @@ def _take_result(out: Tensor, result: Tensor) -> Tensor:
             raise RuntimeError(
                 f"A result of shape {tuple(result.shape)} doesn't fit into out={tuple(out.shape)}."
             )
-        out.data = allocate(result._layout.like(out.dtype))
+        layout = result._layout.like()
+        out.data = result.new_empty_strided(layout.shape, layout.strides, dtype=out.dtype)
     return copy_(out, result)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from gradwell.core.devices import DeviceLike, cpu, resolve
+from gradwell.core.devices import DeviceLike, resolve
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import (
     DTYPES,
@@ -20,20 +20,22 @@ from gradwell.core.dtypes import (
     promote_types,
 )
 from gradwell.core.layout import Layout, dense, strided
+from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import (
     MemoryFormat,
+    Symbolic,
     contiguous_format,
     either,
     format_order,
     integers,
     preserve_format,
 )
-from gradwell.core.tensor import Tensor, allocate
+from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
 from gradwell.ops.checks import require_fits, unsupported
 from gradwell.ops.copying import launch_copy
-from gradwell.ops.interchange import as_array, from_numpy
+from gradwell.ops.interchange import as_array, from_numpy, from_values
 from gradwell.ops.views import Shape
 from gradwell.runtime.launch import Launch
 
@@ -136,7 +138,9 @@ def ones(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -
 
 def full(size: Sequence[int], fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor full of one value, whose type gives the default dtype."""
-    kind = type(fill_value.item() if isinstance(fill_value, Tensor) else fill_value)
+    kind = (
+        (bool, int, float)[fill_value.dtype.category] if isinstance(fill_value, Tensor) else type(fill_value)
+    )
     return _filled(new_layout((size,), options, dtype_of_number(kind)), fill_value, options)
 
 
@@ -245,6 +249,23 @@ def _plain(data: Any, found: set[Any], depth: int = 0) -> Any:
     return items
 
 
+def _has_unknowns(data: Any) -> bool:
+    return (
+        any(map(_has_unknowns, data))
+        if isinstance(data, tuple | list)
+        else isinstance(data, Tensor | Symbolic)
+    )
+
+
+def _assembled(data: Any, dtype: DType | None) -> Tensor:
+    """In a graph: nested lists whose numbers and one-element tensors have no values yet."""
+    from gradwell.ops.joining import stack  # which is built on this module
+
+    if isinstance(data, tuple | list):
+        return stack([_assembled(item, dtype) for item in data])
+    return data.reshape(()) if isinstance(data, Tensor) else full((), data, dtype=dtype)
+
+
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A new tensor with a copy of a number, nested lists, an array or a tensor.
 
@@ -254,6 +275,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     _check_options(options)
     if isinstance(data, Tensor):
         return finished(data.detach().to(options.get("device"), options.get("dtype"), copy=True), options)
+    if modes.capture and _has_unknowns(data):
+        return tensor(_assembled(data, options.get("dtype")), **options)
     found: set[Any] = set()
     plain, dtype = _plain(data, found), None
     for each in found if options.get("dtype") is None else ():
@@ -266,9 +289,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     except OverflowError as error:
         kind = ValueError if dtype.name == "int64" else RuntimeError  # as in PyTorch
         raise kind(f"value cannot be converted to type {dtype.name} without overflow: {error}") from None
-    result = allocate(dense(array.shape, dtype, cpu))
-    as_array(result)[...] = array
-    return finished(result.to(resolve(options.get("device"))), options)
+    return finished(from_values(array).to(resolve(options.get("device"))), options)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:

@@ -117,11 +117,14 @@ class Elementwise(Primitive):
 
     def _lower(self, *layouts: Any) -> Launch:
         operands, results = layouts[: -len(self.result_names)], layouts[-len(self.result_names) :]
+        return launch_elementwise(self.function, operands, self.operand_types(operands), results, self.cycles)
+
+    def operand_types(self, operands: Sequence[Any]) -> list[DType]:
+        """What each operand is converted to."""
         computed = self.computing_dtype(operands)
-        types = [
+        return [
             dtypes.boolean if position < self.conditions else computed for position in range(len(operands))
         ]
-        return launch_elementwise(self.function, operands, types, results, self.cycles)
 
 
 def _result_layout(name: str, operands: Sequence[Any], dtype: DType) -> Layout:

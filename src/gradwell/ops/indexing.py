@@ -5,7 +5,6 @@ Integers, slices, None and `...` give a view. Tensors, masks and lists then pick
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from gradwell.ops.attach import deliver, method
 from gradwell.ops.creation import tensor
 from gradwell.ops.joining import stack
 from gradwell.ops.picking import TAKE, Picks, put_, stored_number
-from gradwell.ops.views import PERMUTE, SELECT, SLICE, UNSQUEEZE
+from gradwell.ops.views import PERMUTE, SELECT, SLICE, UNSQUEEZE, as_position, position_in, slice_range
 
 __all__ = ["argwhere", "index_put", "index_put_", "masked_select", "nonzero"]
 
@@ -79,10 +78,10 @@ def _as_index(item: Any) -> Any:
                 "only integers, slices (`:`), ellipsis (`...`), None and integer or bool tensors are valid "
                 f"indices (got {type(item).__name__})"
             )
-        return operator.index(item)
+        return as_position(item)
     if item.ndim or item.dtype in _MASKS or item.is_floating_point():
         return item
-    return 0 if item.is_meta else int(item)
+    return 0 if item.is_meta else as_position(item)
 
 
 def _is_tuple(index: Any) -> bool:
@@ -108,19 +107,12 @@ def _view(x: Tensor, index: Any) -> tuple[Tensor, Advanced]:
     dim = source = 0  # of the view, and of the tensor itself
     for item in items:
         if type(item) is slice:
-            start, stop, step = item.indices(shape[source])
-            if step < 0:
-                raise ValueError(
-                    f"step must be greater than zero, and it is {step}. Use flip() to reverse a dimension."
-                )
-            if start or stop != shape[source] or step != 1:
-                x = apply(SLICE, (x, start), (dim, len(range(start, stop, step)), step))
+            start, length, step = slice_range(item, shape[source])
+            if (start == 0) is not True or (length == shape[source]) is not True:
+                x = apply(SLICE, (x, start), (dim, length, step))
             dim, source = dim + 1, source + 1
-        elif type(item) is int:
-            size = shape[source]
-            if not -size <= item < size:
-                raise IndexError(f"index {item} is out of bounds for dimension {source} with size {size}")
-            x, source = apply(SELECT, (x, item % size), (dim,)), source + 1
+        elif isinstance(item, int):
+            x, source = apply(SELECT, (x, position_in(item, shape[source], source)), (dim,)), source + 1
         elif item is None:
             x, dim = apply(UNSQUEEZE, (x,), (dim,)), dim + 1
         elif item is ...:
@@ -186,7 +178,7 @@ def _combine(x: Layout, advanced: Advanced) -> tuple[Tensor, Picks]:
 @method
 def __getitem__(input: Tensor, index: Any) -> Tensor:
     shape = input._layout.shape
-    if type(index) is int and shape and -shape[0] <= index < shape[0]:
+    if type(index) is int and shape and type(shape[0]) is int and -shape[0] <= index < shape[0]:
         return apply(SELECT, (input, index % shape[0]), (0,))
     view, advanced = _view(input, index)
     if advanced:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from gradwell.core.devices import cpu
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import named
-from gradwell.core.layout import strided
+from gradwell.core.layout import dense, strided
 from gradwell.core.modes import modes
 from gradwell.core.primitive import View
 from gradwell.core.storage import ReadOnlyStorage, Storage
-from gradwell.core.tensor import Tensor, new_tensor
+from gradwell.core.tensor import Tensor, allocate, new_tensor
 from gradwell.ops.attach import method
 
 __all__ = ["from_dlpack", "from_numpy"]
@@ -34,7 +35,7 @@ class _Exported:
             "shape": layout.shape,
             "strides": tuple(stride * layout.dtype.itemsize for stride in layout.strides),
             "typestr": layout.dtype.numpy.str,
-            "data": (tensor._address, isinstance(self.storage, ReadOnlyStorage)),
+            "data": (operator.index(tensor._address), isinstance(self.storage, ReadOnlyStorage)),
         }
 
 
@@ -51,6 +52,8 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor on the memory of an array: a write to either shows in both."""
+    if modes.capture and isinstance(ndarray, Tensor):  # a captured function gets its arrays as tensors
+        return ndarray
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
     dtype = named(ndarray.dtype.name)
@@ -64,7 +67,15 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     layout = strided(ndarray.shape, [stride // dtype.itemsize for stride in strides], dtype, cpu)
     kind = Storage if ndarray.flags.writeable else ReadOnlyStorage
     storage = kind(ndarray.ctypes.data, layout.span * dtype.itemsize, cpu, ndarray)
-    return new_tensor(layout, storage, storage.address, storage)
+    tensor = new_tensor(layout, storage, storage.address, storage)
+    return modes.capture.from_array(ndarray, tensor) if modes.capture else tensor
+
+
+def from_values(array: np.ndarray) -> Tensor:
+    """A new tensor with a copy of an array."""
+    tensor = allocate(dense(array.shape, named(array.dtype.name), cpu))
+    np.asarray(_Exported(tensor))[...] = array
+    return modes.capture.constant(tensor) if modes.capture else tensor
 
 
 @method

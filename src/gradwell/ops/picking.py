@@ -15,7 +15,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, Scalar
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Ints, coalesce, memory_order, padded
+from gradwell.core.shapes import Ints, Symbolic, coalesce, memory_order, padded
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform
 from gradwell.kernels.indexing import Axis, Lookup, read_indexed, write_indexed
@@ -212,6 +212,8 @@ def stored_number(value: Scalar, dtype: DType) -> Scalar:
     """A number as a tensor of this dtype would hold it."""
     dtypes.dtype_of_number(type(value))
     require_fits(value, dtype)
+    if isinstance(value, Symbolic) and dtype.category >= dtypes.dtype_of_number(type(value)).category:
+        return value
     return float(value) if dtype.is_floating_point else int(bool(value) if dtype is dtypes.boolean else value)
 
 

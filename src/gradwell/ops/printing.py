@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.core import dtypes
+from gradwell.core.shapes import Symbolic
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
 from gradwell.ops.interchange import as_array
@@ -104,6 +105,8 @@ def _elements(array: np.ndarray) -> str:
 
 @method
 def __repr__(input: Tensor) -> str:
+    if isinstance(input._address, Symbolic):
+        return f"{_PREFIX}<in a graph>, size={tuple(input.shape)}, dtype={input.dtype})"
     shows_data = not input.is_meta and input.numel() > 0
     implied = (dtypes.get_default_dtype(), *((dtypes.int64, dtypes.boolean) if shows_data else ()))
     notes = [] if input.is_cpu else [f"device='{input.device}'"]

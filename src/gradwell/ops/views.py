@@ -11,13 +11,14 @@ from gradwell.core.autograd.nodes import PartialGradient
 from gradwell.core.autograd.views import reshape_in_place
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType
-from gradwell.core.layout import Layout
+from gradwell.core.layout import Layout, strides_for_view
+from gradwell.core.modes import modes
 from gradwell.core.primitive import View
 from gradwell.core.shapes import (
     Dims,
     Ints,
+    as_index,
     contiguous_format,
-    dense_strides,
     either,
     integers,
     wrap_dim,
@@ -49,30 +50,10 @@ def _resolve_shape(x: Layout, shape: Ints) -> Ints:
     return resolved
 
 
-def _strides_for_view(x: Layout, shape: Ints) -> Ints | None:
-    """Strides that give `x` this shape without moving an element, if there are any."""
-    if not x.numel or not x.ndim:
-        return x.strides if shape == x.shape else dense_strides(shape)
-    strides: list[int] = []
-    sizes = list(shape)
-    run = covered = 1  # a run is a group of old dimensions that could be merged into one
-    run_stride = x.strides[-1]
-    for dim in reversed(range(x.ndim)):
-        run *= x.shape[dim]
-        if dim == 0 or (x.shape[dim - 1] != 1 and x.strides[dim - 1] != run * run_stride):
-            while sizes and (covered < run or sizes[-1] == 1):
-                strides.append(covered * run_stride)
-                covered *= sizes.pop()
-            if covered != run:
-                return None
-            run, covered, run_stride = 1, 1, x.strides[dim - 1]
-    return tuple(reversed(strides))
-
-
 def _viewed_layout(x: Layout, *, shape: Ints) -> Layout:
     require_tensors("view", x)
     shape = _resolve_shape(x, shape)
-    strides = _strides_for_view(x, shape)
+    strides = strides_for_view(x, shape)
     if strides is None:
         raise RuntimeError(
             f"view size {shape} is not compatible with input tensor's size {x.shape} and stride {x.strides}. "
@@ -195,7 +176,7 @@ def view(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Ten
 def reshape(input: Tensor, *sizes: Shape, shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape, in which one size may be -1: a view if it can be."""
     shape, layout = integers(either(sizes, shape)), input._layout
-    if not layout.is_contiguous and _strides_for_view(layout, _resolve_shape(layout, shape)) is None:
+    if not layout.is_contiguous and strides_for_view(layout, _resolve_shape(layout, shape)) is None:
         input = input.clone(memory_format=contiguous_format)
     return apply(VIEW, (input,), (shape,))
 
@@ -310,21 +291,41 @@ def _indexed_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
 @method
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The view at one index of a dimension, without that dimension."""
-    (dim, size), index = _indexed_dim("select", input, dim), operator.index(index)
+    dim, size = _indexed_dim("select", input, dim)
+    return apply(SELECT, (input, position_in(as_position(index), size, dim)), (dim,))
+
+
+def as_position(index: Any) -> int:
+    """An integer, or a tensor of one. In a graph, its value may be unknown."""
+    return as_index(modes.capture.as_number(index)) if modes.capture else operator.index(index)
+
+
+def position_in(index: int, size: int, dim: int) -> int:
+    """An index, counted from the front."""
+    if type(index) is not int or type(size) is not int:
+        return modes.capture.position(index, size, dim)
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
-    return apply(SELECT, (input, index % size), (dim,))
+    return index % size
+
+
+def slice_range(part: slice, size: int) -> tuple[int, int, int]:
+    """The start, length and step of a slice."""
+    if part.step is not None and operator.index(part.step) < 1:
+        raise ValueError(
+            f"step must be greater than zero, and it is {part.step}. Use flip() to reverse a dimension."
+        )
+    if modes.capture:
+        return modes.capture.slice_range(part, size)
+    start, stop, step = part.indices(size)
+    return start, len(range(start, stop, step)), step
 
 
 def slice_along(input: Tensor, dim: int, part: slice) -> Tensor:
     """The view that a Python slice picks from one dimension."""
     dim, size = _indexed_dim("slice", input, dim)
-    start, stop, step = part.indices(size)
-    if step < 0:
-        raise ValueError(
-            f"step must be greater than zero, and it is {step}. Use flip() to reverse a dimension."
-        )
-    return apply(SLICE, (input, start), (dim, len(range(start, stop, step)), step))
+    start, length, step = slice_range(part, size)
+    return apply(SLICE, (input, start), (dim, length, step))
 
 
 @method
@@ -338,9 +339,11 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
         )
     (dim, size), start, length = (
         _indexed_dim("narrow", input, dim),
-        operator.index(start),
-        operator.index(length),
+        as_position(start),
+        as_index(length),
     )
+    if type(start) is not int:
+        return slice_along(input, dim, slice(start, start + length))
     if not -size <= start <= size:
         raise IndexError(
             f"start out of range (expected to be in range of [{-size}, {size}], but got {start})"

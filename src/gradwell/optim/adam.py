@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from gradwell.core.dispatch import apply
@@ -65,7 +66,7 @@ class Adam(FusedOptimizer):
         if group["amsgrad"] and "max_exp_avg_sq" not in state:
             state["max_exp_avg_sq"] = zeros_like(param)
 
-    def _update(self, group: Group) -> None:
+    def _updater(self, group: Group) -> Callable[[Tensor], None]:
         weight_decay, amsgrad = operand(group["weight_decay"]), bool(group["amsgrad"])
         decay: Decay = "none"
         if isinstance(weight_decay, Tensor) or weight_decay:
@@ -79,17 +80,18 @@ class Adam(FusedOptimizer):
             1 - operand(beta2),
             operand(group["eps"]),
         )
-        for param in group["params"]:
-            if param._grad is None:
-                continue
+
+        def step(param: Tensor) -> None:
             state = self.state[param]
             if amsgrad or "step" not in state:
                 self._initialize(param, group)
-            step, moments = state["step"], (param, state["exp_avg"], state["exp_avg_sq"])
+            count, moments = state["step"], (param, state["exp_avg"], state["exp_avg_sq"])
             peak: Any = state["max_exp_avg_sq"] if amsgrad else 0.0
-            apply(ADD, (step, 1), (), (step,))
+            apply(ADD, (count, 1), (), (count,))
             into = (*moments, peak) if amsgrad else moments
-            apply(update, (*moments, peak, param._grad, step, *settings), (), into)
+            apply(update, (*moments, peak, param._grad, count, *settings), (), into)
+
+        return step
 
 
 class AdamW(Adam):

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradwell.core.devices import cpu
 from gradwell.core.modes import enable_grad, modes
+from gradwell.core.shapes import as_float
 from gradwell.core.tensor import Tensor
 from gradwell.ops.checks import unsupported
 from gradwell.ops.creation import scalar_tensor
@@ -23,7 +24,7 @@ def require_nonnegative(**options: float | Tensor) -> None:
 
 def operand(option: float | Tensor) -> float | Tensor:
     """A hyperparameter as a kernel takes it, so that an int and a float need no second kernel."""
-    return option.reshape(()) if isinstance(option, Tensor) else float(option)
+    return option.reshape(()) if isinstance(option, Tensor) else as_float(option)
 
 
 def step_count(count: float = 0) -> Tensor:
@@ -78,14 +79,28 @@ class FusedOptimizer(Optimizer):
             for group in self.param_groups:
                 if group["differentiable"]:
                     unsupported(type(self).__name__, differentiable=True)
-                self._update(group)
+                update = self._updater(group)
+                params = [param for param in group["params"] if param._grad is not None]
+                if modes.capture:
+                    self._capture_updates(group, params, update)
+                else:
+                    for param in params:
+                        update(param)
         finally:
             modes.grad_enabled = was_recording
         return loss
+
+    def _capture_updates(self, group: Group, params: list[Tensor], update: Callable[[Tensor], None]) -> None:
+        with modes.capture.making_state():
+            for param in params:
+                self._initialize(param, group)
+        for param in params:
+            modes.capture.if_has_grad(param, update)
 
     def _initialize(self, param: Tensor, group: Group) -> None:
         """Make whatever is missing from a parameter's state."""
         raise NotImplementedError
 
-    def _update(self, group: Group) -> None:
+    def _updater(self, group: Group) -> Callable[[Tensor], None]:
+        """The function that updates one parameter of the group."""
         raise NotImplementedError

@@ -61,6 +61,7 @@ class Optimizer:
         if isinstance(params, Tensor):
             raise TypeError("An optimizer takes an iterable of tensors or of dicts, and not one tensor.")
         self.defaults = defaults
+        self._hooks  # noqa: B018 (made now, or a captured step would be adding an attribute)
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         given: list[Any] = list(params)
@@ -82,7 +83,7 @@ class Optimizer:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _hooks=self._hooks)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from gradwell.core.dispatch import apply
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros_like
@@ -61,20 +63,16 @@ class SGD(FusedOptimizer):
             if group["dampening"]:  # the first step isn't dampened, and the buffer no longer marks it
                 self.state[param]["step"] = step_count()
 
-    def _update(self, group: Group) -> None:
+    def _updater(self, group: Group) -> Callable[[Tensor], None]:
         lr, weight_decay = operand(group["lr"]), operand(group["weight_decay"])
         decay: Decay = "coupled" if isinstance(weight_decay, Tensor) or weight_decay else "none"
         if not group["momentum"]:
             update = sgd_update(bool(group["maximize"]), decay)
-            for param in group["params"]:
-                if param._grad is not None:
-                    apply(update, (param, param._grad, lr, weight_decay), (), (param,))
-            return
+            return lambda param: apply(update, (param, param._grad, lr, weight_decay), (), (param,))
         update = momentum_update(bool(group["maximize"]), decay, bool(group["nesterov"]))
         momentum, dampening = operand(group["momentum"]), operand(group["dampening"])
-        for param in group["params"]:
-            if param._grad is None:
-                continue
+
+        def step(param: Tensor) -> None:
             state, share = self.state[param], 1 - dampening
             if state.get("momentum_buffer") is None:
                 state["momentum_buffer"], share = zeros_like(param), 1.0
@@ -82,3 +80,5 @@ class SGD(FusedOptimizer):
                 share = 1 - dampening * (state["step"].add_(1) > 1).double()
             into = (param, state["momentum_buffer"])
             apply(update, (*into, param._grad, lr, weight_decay, momentum, share), (), into)
+
+        return step

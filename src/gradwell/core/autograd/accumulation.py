@@ -12,7 +12,7 @@ from typing import Any
 from gradwell.core.autograd.nodes import Hook, PartialGradient
 from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.layout import Layout
-from gradwell.core.modes import modes
+from gradwell.core.modes import as_captured, modes
 from gradwell.core.tensor import Tensor
 
 _accumulating = threading.RLock()  # threads may share a leaf
@@ -59,7 +59,7 @@ def _add_part(sums: list[Tensor | None], index: int, part: PartialGradient, layo
 
 
 def call_hook(hook: Hook, grad: Tensor | None) -> Tensor | None:
-    changed = None if grad is None else hook(grad)
+    changed = None if grad is None else as_captured(hook)(grad)
     if grad is None or changed is None:
         return grad
     if not isinstance(changed, Tensor):

@@ -20,7 +20,7 @@ Gradients = Tensor | Sequence[Tensor | None] | None
 NodeTest = Callable[[Node], bool]
 
 
-class _Pass:
+class Pass:
     """One walk of the graph. With `wanted`, it visits only what leads to those edges.
 
     A leaf is finished as soon as the last node that uses it has run: its hooks are called, and with
@@ -81,6 +81,11 @@ class _Pass:
             if node not in self.useful:
                 return
             needs = tuple([edge is not None and self.needs(edge) for edge in node.edges])
+        self._pass_back(node, grads, needs, retain_graph)
+
+    def _pass_back(
+        self, node: Node, grads: list[Tensor | None], needs: tuple[bool, ...], retain_graph: bool
+    ) -> None:
         gradients = node.backward(grads, needs)
         if not retain_graph:
             node.release()
@@ -189,7 +194,9 @@ def differentiate(
 
     With `through`, they pass only the nodes that it accepts. They have history if grad mode is on.
     """
-    walk = _Pass([root for root, _, _ in seeded], wanted, through, accumulates)
+    walk = (modes.capture.backward_pass if modes.capture else Pass)(
+        [root for root, _, _ in seeded], wanted, through, accumulates
+    )
     for root, seed, output in seeded:
         seed = _checked_seed(seed, output)
         if walk.needs(root):

@@ -9,7 +9,7 @@ from typing import Any
 
 from gradwell.core.autograd.nodes import Node, Saved, already_released, edge_of, set_history
 from gradwell.core.autograd.views import check_writable, rewrite_history
-from gradwell.core.modes import modes, no_grad
+from gradwell.core.modes import as_captured, modes, no_grad
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros
 
@@ -109,7 +109,7 @@ class _FunctionNode(Node):
             ]
         context.saved_tensors = tuple(None if saved is None else saved.unpack(self) for saved in self.saved)
         try:
-            returned = self.function.backward(context, *grads)
+            returned = as_captured(self.function.backward)(context, *grads)
         finally:
             del context.saved_tensors
         gradients = list(returned) if isinstance(returned, tuple) else [returned]
@@ -191,9 +191,9 @@ class Function:
         context = node.context
         with no_grad():
             if cls.setup_context is Function.setup_context:
-                output = cls.forward(context, *inputs)
+                output = as_captured(cls.forward)(context, *inputs)
             else:
-                output = cls.forward(*inputs)
+                output = as_captured(cls.forward)(*inputs)
                 cls.setup_context(context, inputs, output)
         originals = output if isinstance(output, tuple) else (output,)
         for tensor in context.dirty_tensors:

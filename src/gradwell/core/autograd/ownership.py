@@ -6,7 +6,6 @@ from typing import Any
 from gradwell.core.devices import meta
 from gradwell.core.dtypes import float32
 from gradwell.core.layout import dense
-from gradwell.core.storage import PooledStorage
 from gradwell.core.tensor import Tensor, allocate, new_tensor
 
 
@@ -34,4 +33,4 @@ def is_unshared(holder: list[Any], index: int) -> bool:
     tensor = holder[index]
     base = tensor if tensor._base is None else tensor._base
     counts_its_writes = tensor._counter is base._counter is tensor._storage
-    return counts_its_writes and isinstance(tensor._storage, PooledStorage) and tensor._layout.is_dense
+    return counts_its_writes and tensor._storage.is_private and tensor._layout.is_dense

@@ -21,7 +21,7 @@ from gradwell.core.tensor import Tensor
 ViewPath: TypeAlias = tuple[Any, ...]
 
 
-def _unwind(path: ViewPath) -> tuple[Layout, int, list[ViewPath]]:
+def unwind(path: ViewPath) -> tuple[Layout, int, list[ViewPath]]:
     steps = []
     while path[0] is not None:
         steps.append(path[1:])
@@ -32,7 +32,7 @@ def _unwind(path: ViewPath) -> tuple[Layout, int, list[ViewPath]]:
 def _follow(tensor: Tensor, path: ViewPath) -> Tensor:
     from gradwell.core.dispatch import apply  # which imports this module to record its writes
 
-    start, _, steps = _unwind(path)
+    start, _, steps = unwind(path)
     if tensor._layout is not start:  # the base has been reshaped in place since
         tensor = tensor.as_strided(start.shape, start.strides)
     for primitive, operands, parameters in steps:
@@ -41,7 +41,7 @@ def _follow(tensor: Tensor, path: ViewPath) -> Tensor:
 
 
 def _require_same_base(view: Tensor, base: Tensor, path: ViewPath) -> None:
-    start, address, _ = _unwind(path)
+    start, address, _ = unwind(path)
     if base._storage is not view._storage or base._address != address or base._layout.span != start.span:
         raise RuntimeError(
             "This view's base has since been given other `.data`, so autograd can't follow a write between "

@@ -82,7 +82,7 @@ class Snapshot:
             return self.objects[id(value)].node
         if value is MISSING or is_plain(value) or id(value) in self.leaves:
             return value
-        cls = type(value)
+        cls = value.__class__ if issubclass(type(value), Tensor) else type(value)  # behind its shadow
         self._add_class(cls)
         if self._is_leaf(value, path):
             self.leaves[id(value)] = value, path

@@ -94,6 +94,12 @@ class Watcher:
                 accept()
             self._snapshot.extend()
 
+    def add_roots(self, values: dict[str, Any]) -> None:
+        """Guard what these can reach too. They are held, and the names are for messages."""
+        with self.paused():
+            self._snapshot.add_globals(values).asked.update(dict.fromkeys(values))
+            self._snapshot.extend()
+
     def is_outside(self, value: Any) -> bool:
         return id(value) in self._snapshot.objects or id(value) in self._snapshot.leaves
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from gradwell.core.autograd.nodes import Node, edge_of, set_history
 from gradwell.core.hooks import RemovableHandle
-from gradwell.core.modes import modes
+from gradwell.core.modes import as_captured, modes
 from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
+from gradwell.nn.modules.compiled import with_captured_forward
 
 CALL_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
@@ -91,7 +92,7 @@ class _GradientWatch:
 
     def _run(self, hooks: list[Hook], grads: Gradients, *others: Gradients) -> Gradients:
         for hook in hooks:
-            if (given := hook(self.module, grads, *others)) is not None:
+            if (given := as_captured(hook)(self.module, grads, *others)) is not None:
                 if len(given) != len(grads):
                     raise RuntimeError(f"A backward hook returned {len(given)} gradients for {len(grads)}.")
                 grads = tuple(given)
@@ -128,13 +129,13 @@ class Hookable:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
             return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs)
+        return (as_captured(self.forward) if modes.capture else self.forward)(*args, **kwargs)
+
+    _with_captured_forward = with_captured_forward  # how `gw.compile` knows a module
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def after(each: _Options) -> Any:
-            return (
-                each.hook(self, args, kwargs, result) if each.with_kwargs else each.hook(self, args, result)
-            )
+            return as_captured(each.hook)(self, args, *[kwargs] * each.with_kwargs, result)
 
         result = watch = pending = None
         try:
@@ -143,7 +144,7 @@ class Hookable:
             if (self._backward_hooks or self._backward_pre_hooks) and modes.grad_enabled:
                 watch = _GradientWatch(self)
                 args = watch.watch_inputs(args)
-            result = self.forward(*args, **kwargs)
+            result = as_captured(self.forward)(*args, **kwargs)
             pending = _with_options(self._forward_hooks)
             while pending:
                 if (given := after(pending.pop(0))) is not None:
@@ -161,7 +162,7 @@ class Hookable:
     def _run_pre_hook(
         self, each: _Options, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        given = each.hook(self, args, kwargs) if each.with_kwargs else each.hook(self, args)
+        given = as_captured(each.hook)(self, args, *[kwargs] * each.with_kwargs)
         if given is None:
             return args, kwargs
         if not each.with_kwargs:

@@ -1,0 +1,150 @@
+"""Gives every buffer of a graph its place, such that buffers which are never alive together share memory.
+
+Outputs get allocations of their own, since they outlive the call. The rest go into one arena, or into a large
+output that hasn't been written yet.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradwell.core.layout import Layout
+from gradwell.graph import ir
+from gradwell.graph.passes.pointwise import is_pointwise
+from gradwell.ops.creation import EMPTY
+from gradwell.runtime.allocator import ALIGNMENT
+
+_LEAST_LENT_BYTES = 64 << 10
+
+
+@dataclass(eq=False)
+class _Life:
+    first: int
+    last: int
+    size: int
+    output: int | None = None
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    places: dict[ir.Buffer, tuple[int | None, int]]  # of each memory: an output or the arena, and an offset
+    arena_bytes: int
+
+
+def bytes_of(layout: Layout) -> int:
+    return layout.span * layout.dtype.itemsize
+
+
+def plan_memory(
+    nodes: list[ir.Node],
+    outputs: list[ir.Buffer],
+    placed: Container[ir.Buffer],
+    sized: Callable[[Layout], Layout],
+) -> MemoryPlan:
+    """`outputs` are distinct memories. Those in `placed` have a place already."""
+    lives, positions = _find_lives(nodes, placed, sized)
+    end = 2 * len(positions) + 2
+    for index, memory in enumerate(outputs):
+        life = lives.setdefault(memory, _Life(end, end, bytes_of(sized(memory.layout))))
+        life.last, life.output = end, index
+    for node, position in positions.items():
+        if is_pointwise(node):
+            _reuse_operands(node, position, lives)
+    places, arena_bytes = _pack(list(dict.fromkeys(lives.values())), end)
+    return MemoryPlan({memory: places[life] for memory, life in lives.items()}, arena_bytes)
+
+
+def _find_lives(
+    nodes: list[ir.Node], placed: Container[ir.Buffer], sized: Callable[[Layout], Layout]
+) -> tuple[dict[ir.Buffer, _Life], dict[ir.Node, int]]:
+    positions = {node: 2 * index for index, node in enumerate(ir.walk(nodes))}
+    lives: dict[ir.Buffer, _Life] = {}
+    births: dict[ir.Buffer, int] = {}
+
+    def visit(block: list[ir.Node], loops: tuple[tuple[int, int], ...]) -> None:
+        for node in block:
+            at = positions[node]
+            for value in (*ir.reads_of(node), *ir.results_of(node)):
+                if not isinstance(value, ir.Buffer) or value.memory in placed:
+                    continue
+                birth = births.setdefault(value.memory, at)
+                if ir.blocks_of(node) or (isinstance(node, ir.Apply) and node.primitive is EMPTY):
+                    continue
+                # What was there before a loop is alive throughout it.
+                first, last = next((span for span in loops if birth <= span[0]), (at, at))
+                if value.memory not in lives:
+                    lives[value.memory] = _Life(first, last, bytes_of(sized(value.layout)))
+                lives[value.memory].last = max(lives[value.memory].last, last)
+            span = [(at, positions[[*ir.walk([node])][-1]] + 1)] if isinstance(node, ir.Loop) else []
+            for inner in ir.blocks_of(node):
+                visit(inner, (*loops, *span))
+
+    visit(nodes, ())
+    return lives, positions
+
+
+def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]) -> None:
+    """Work element by element can put a result in the place of an operand that dies there."""
+    operands = [each for each in (*node.operands, *node.results) if isinstance(each, ir.Ref)]
+    for result in node.results:
+        new = lives.get(result.buffer.memory) if result else None
+        if result is None or new is None or new.first != position or not _is_whole(result):
+            continue
+        for operand in operands[: -len(node.results)]:
+            old = lives.get(operand.buffer.memory)
+            uses = [each for each in operands if lives.get(each.buffer.memory) is old]
+            if (
+                old
+                and old.last == position
+                and all(each.layout is result.layout and each.offset == 0 for each in map(_settled, uses))
+            ):
+                if old.size == new.size:
+                    old.last, old.output = new.last, new.output
+                    lives[result.buffer.memory] = old
+                    break
+
+
+def _settled(ref: ir.Ref) -> ir.Ref:
+    return ref if type(ref.offset) is int else ir.Ref(ref.buffer, ref.layout, -1)
+
+
+def _is_whole(ref: ir.Ref) -> bool:
+    return type(ref.offset) is int and ref.offset == 0
+
+
+def _pack(lives: list[_Life], end: int) -> tuple[dict[_Life, tuple[int | None, int]], int]:
+    """Largest first, each takes the tightest gap among those that are placed and alive with it."""
+    places = {life: (life.output, 0) for life in lives if life.output is not None}
+    lenders = [life for life in places if life.size >= _LEAST_LENT_BYTES]
+    rest = sorted((life for life in lives if life not in places), key=lambda life: (-life.size, life.first))
+    # One line of addresses has the large outputs, with a wall after each, and then the arena.
+    firsts, lasts, lows, highs = (np.zeros(2 * len(lenders) + len(rest) + 1, np.int64) for _ in range(4))
+    count, starts = 1, [0]
+    lasts[0] = end
+
+    def occupy(first: int, last: int, low: int, size: int) -> None:
+        nonlocal count
+        firsts[count], lasts[count], lows[count], highs[count] = first, last, low, low + size
+        count += 1
+
+    for life in lenders:
+        room = life.size - life.size % ALIGNMENT
+        occupy(life.first, end, starts[-1], room)
+        occupy(0, end, starts[-1] + room, ALIGNMENT)
+        starts.append(starts[-1] + room + ALIGNMENT)
+    for life in rest:
+        size = life.size + -life.size % ALIGNMENT
+        (met,) = np.nonzero((firsts[:count] <= life.last) & (lasts[:count] >= life.first))
+        met = met[np.argsort(lows[met], kind="stable")]
+        tops = np.maximum.accumulate(highs[met])
+        gaps = lows[met[1:]] - tops[:-1]
+        (fitting,) = np.nonzero(gaps >= max(size, 1))
+        low = int(tops[fitting[gaps[fitting].argmin()]] if len(fitting) else tops[-1])
+        occupy(life.first, life.last, low, size)
+        region = bisect_right(starts, low) - 1
+        places[life] = lenders[region].output if region < len(lenders) else None, low - starts[region]
+    return places, int(highs.max()) - starts[-1]

@@ -1,0 +1,223 @@
+"""A program: an optimised graph made ready for particular sizes, which runs as one native call.
+
+The driver comes back early only for what needs Python: printing, an error, more room for a loop's tape, or the
+direct form of a Winograd convolution that overflowed. It then goes on from where it was.
+"""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+from gradwell.compiler.types import int64, uint8
+from gradwell.core.devices import cpu
+from gradwell.core.layout import Layout
+from gradwell.core.plans import lower_call
+from gradwell.core.storage import Storage, storage_maker
+from gradwell.core.tensor import new_tensor
+from gradwell.graph import ir
+from gradwell.graph.assembly import Assembler, Called, Computed, Hosted, Scalar, TapeFull, bits_of
+from gradwell.graph.assumptions import concrete
+from gradwell.graph.memory_plan import bytes_of, plan_memory
+from gradwell.graph.symbols import OPERATIONS, kind_of
+from gradwell.kernels import driver
+from gradwell.runtime.kernel import Bound, Late, compiling_together
+from gradwell.runtime.launch import Launch
+
+_KEPT_ARENA_BYTES = (
+    256 << 10
+)  # a larger one goes back to the allocator between calls, where others can use it
+_FIRST_TAPE_BYTES, _MOST_TAPE_BYTES = 32 << 10, 16 << 20  # of one piece
+
+
+class Program:
+    """`run` takes a value for each input, and then the address of a new storage for each of `made`."""
+
+    def __init__(self, body: ir.Body, sizes: Mapping[int, int]) -> None:
+        self.sized: Callable[[Layout], Layout] = (
+            cache(partial(concrete, values=sizes)) if sizes else lambda each: each
+        )
+        self._sizes, self._launches = sizes, dict[Any, Launch]()
+        self._code = code = Assembler(sizes, self.sized, self._lower)
+        kinds = self._place_inputs(body)
+        self._constants = self._place_constants(body)
+        restored = [
+            each
+            for node in ir.walk(body.nodes)
+            if isinstance(node, ir.Restore)
+            for each in node.results.values()
+        ]
+        placed = {*code.places, *restored}
+        memories = [each.memory for each in body.outputs if isinstance(each, ir.Buffer)]
+        self.made = [memory for memory in dict.fromkeys(memories) if memory not in placed]
+        self.makers = [self._maker(memory) for memory in self.made]
+        homes: dict[int | None, int] = {
+            index: code.new_register() for index in (*range(len(self.made)), None)
+        }
+        code.tape = code.new_register(), code.new_register()
+        plan = plan_memory(body.nodes, self.made, placed, self.sized)
+        code.places.update({memory: (homes[home], offset) for memory, (home, offset) in plan.places.items()})
+        self.arena_bytes = plan.arena_bytes
+
+        with compiling_together():
+            code.block(body.prelude)
+            self._start = code.emit(driver.STOP) + driver.WORDS
+            code.block(body.nodes)
+            self._numbers = [code.scalar(each) for each in body.outputs if not isinstance(each, ir.Buffer)]
+            self._end = code.emit(driver.STOP)
+            _prepare_driver(code.only_calls)
+        self._table = array("q", code.table)
+        for position, note in code.notes.items():
+            if isinstance(note, Called):
+                self._table[position + 1] = note.call.code.address
+        self.kernels = [
+            note.call
+            for position, note in sorted(code.notes.items())
+            if isinstance(note, Called) and position >= self._start
+        ]
+        del code.table[:], self._launches
+        self._drive = partial(_prepare_driver(code.only_calls).function, self._table.buffer_info()[0])
+        self._fill = struct.Struct(f"=2q{kinds}{len(self.made) + 3}q").pack_into
+        self._new_arena = storage_maker(cpu, self.arena_bytes)
+        self._spare: list[tuple[array[int], int, Storage | None]] = []
+        if body.prelude:
+            self._run_prelude(body)
+
+    def _maker(self, memory: ir.Buffer) -> Callable[[], Storage]:
+        return storage_maker(memory.layout.device, bytes_of(self.sized(memory.layout)))
+
+    def _place_inputs(self, body: ir.Body) -> str:
+        for value in body.inputs:
+            register = self._code.new_register()
+            if isinstance(value, ir.Buffer):
+                self._code.places[value.memory] = register, 0
+            else:
+                self._code.symbols[value.serial] = register
+        return "".join("d" if kind_of(value) is float else "q" for value in body.inputs)
+
+    def _place_constants(self, body: ir.Body) -> dict[ir.Buffer, Storage]:
+        folded = [
+            each for node in body.prelude for each in ir.results_of(node) if isinstance(each, ir.Buffer)
+        ]
+        storages = {buffer: self._maker(buffer)() for buffer in folded}
+        addresses = {buffer: storage.address for buffer, storage in storages.items()}
+        addresses.update({buffer: tensor._address for buffer, tensor in body.constants.items()})
+        self._code.places.update({buffer: (driver.ZERO, address) for buffer, address in addresses.items()})
+        return storages | {buffer: tensor._storage for buffer, tensor in body.constants.items()}
+
+    def _run_prelude(self, body: ir.Body) -> None:
+        registers = array("q", bytes(8 * self._code.register_count))
+        self._resume(registers, self._start - driver.WORDS)
+        wanted = set(ir.free_values(body.nodes, body.outputs))
+        self._constants = {buffer: storage for buffer, storage in self._constants.items() if buffer in wanted}
+
+    def _lower(self, node: ir.Apply) -> Launch:
+        operands = tuple(
+            self.sized(x.layout) if isinstance(x, ir.Ref) else None if x is None else x.__class__
+            for x in node.operands
+        )
+        parameters = concrete(node.parameters, self._sizes) if self._sizes else node.parameters
+        key = (
+            node.primitive,
+            operands,
+            parameters,
+            tuple(each and self.sized(each.layout) for each in node.results),
+        )
+        if key not in self._launches:
+            self._launches[key] = lower_call(*key)
+        return self._launches[key]
+
+    def run(self, *values: float) -> list[Any]:
+        """Gives the outputs that are numbers, and then whatever holds the tapes that they may point into."""
+        try:
+            registers, address, kept = self._spare.pop()
+        except IndexError:
+            registers = array("q", bytes(8 * self._code.register_count))
+            address, kept = (
+                registers.buffer_info()[0],
+                self._new_arena() if self.arena_bytes <= _KEPT_ARENA_BYTES else None,
+            )
+        arena = kept or self._new_arena()
+        self._fill(registers, 0, 0, self._start, *values, arena.address, 0, 0)
+        try:
+            self._drive(address)
+            failure = None
+        except driver.KernelFailed as error:
+            failure = error.args
+        tapes: list[Any] = []
+        if registers[driver.POSITION] != self._end:
+            self._serve(registers, failure, tapes)
+            self._resume(registers, self._end, tapes)
+        if self._numbers:
+            tapes[:0] = [_read(registers, each) for each in self._numbers]
+        self._spare.append((registers, address, kept))
+        return tapes
+
+    def _resume(self, registers: array[int], end: int, tapes: list[Storage] | None = None) -> None:
+        while registers[driver.POSITION] != end:
+            try:
+                self._drive(registers.buffer_info()[0])
+                failure = None
+            except driver.KernelFailed as error:
+                failure = error.args
+            if registers[driver.POSITION] != end:
+                self._serve(registers, failure, [] if tapes is None else tapes)
+
+    def _serve(self, registers: array[int], failure: Any, tapes: list[Storage]) -> None:
+        """Do what the driver stopped for, and move its position on."""
+        note = self._code.notes[registers[driver.POSITION]]
+        registers[driver.POSITION] += driver.WORDS
+        match note:
+            case Called():
+                _recover(note, failure, registers)
+                registers[driver.POSITION] = note.end
+            case Computed(operation=operation, operands=operands, result=((target, _), kind)):
+                result = OPERATIONS[operation](*[_read(registers, each) for each in operands])
+                if not isinstance(result, (float, int) if kind is float else int):
+                    raise TypeError(
+                        f"`{operation}` gave {result!r} in a graph, which holds it as a {kind.__name__}."
+                    )
+                registers[target] = bits_of(result, kind)
+            case Hosted(function=function, operands=operands):
+                values = [_copy_out(_read(registers, each), layout) for each, layout in operands]
+                if isinstance(outcome := function(*values), BaseException):
+                    raise outcome
+            case TapeFull(frame_bytes=frame_bytes):
+                size = max(frame_bytes, min(_FIRST_TAPE_BYTES << min(len(tapes), 32), _MOST_TAPE_BYTES))
+                tapes.append(piece := storage_maker(cpu, size)())
+                registers[self._code.tape[0]], registers[self._code.tape[1]] = (
+                    piece.address,
+                    piece.address + size,
+                )
+
+
+def _prepare_driver(only_calls: bool) -> Launch:
+    memory = Bound(int64.pointer, 0), Bound(uint8.pointer, 0)
+    return driver.drive.prepare(Late(int64.pointer), Late(int64.pointer), *memory, only_calls)
+
+
+def _read(registers: array[int], scalar: Scalar) -> Any:
+    (register, shift), kind = scalar
+    bits = registers[register] + shift
+    return struct.unpack("d", struct.pack("q", bits))[0] if kind is float else kind(bits)
+
+
+def _copy_out(value: Any, layout: Layout | None) -> Any:
+    if layout is None:
+        return value
+    storage = Storage(value, bytes_of(layout), layout.device)
+    return new_tensor(layout, storage, value, storage).clone()
+
+
+def _recover(note: Called, failure: tuple[int, ...], registers: array[int]) -> None:
+    try:
+        note.call.code.raiser(*failure)
+    except Exception as error:
+        if not (isinstance(error, OverflowError) and note.launch.fallback):
+            if note.place:
+                error.add_note(f"In a graph, from {note.place} in `{note.place.function}`.")
+            raise
+    note.launch.fallback()(*[_read(registers, each) for each in note.values])

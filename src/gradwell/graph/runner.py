@@ -1,0 +1,283 @@
+"""The Python around a program's native call, written out as one flat function.
+
+It checks the tensors that the guards found, allocates the outputs, runs the program, and makes the result. For a
+small model this is a large part of a step, so nothing in it loops or looks anything up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from gradwell.core.autograd.nodes import set_history
+from gradwell.core.autograd.views import check_writable, rewrite_history
+from gradwell.core.dispatch import apply
+from gradwell.core.modes import enable_grad
+from gradwell.core.storage import ReadOnlyStorage
+from gradwell.core.tensor import Tensor, new_tensor
+from gradwell.graph import ir
+from gradwell.graph.assumptions import concrete
+from gradwell.graph.backward import CapturedNode
+from gradwell.graph.capture import Captured
+from gradwell.graph.memory_plan import bytes_of
+from gradwell.graph.nests import parts_of, rebuilt
+from gradwell.graph.outcome import Computed, Given, Input, Made, Viewed
+from gradwell.graph.overlaps import OverlapCheck
+from gradwell.graph.program import Program
+from gradwell.graph.shadows import hooks_of
+from gradwell.graph.symbols import sorts_in
+
+
+@dataclass(frozen=True)
+class Miss:
+    """What a runner gives in place of a result, when its graph doesn't serve the call."""
+
+    subject: str
+    change: str
+
+
+def _take_view(tensor: Tensor, steps: Sequence[Any]) -> Tensor:
+    with enable_grad():
+        for view, numbers, parameters in steps:
+            tensor = apply(view, (tensor, *numbers), parameters)
+    return tensor
+
+
+_HELPERS = (
+    new_tensor,
+    set_history,
+    rewrite_history,
+    check_writable,
+    hooks_of,
+    rebuilt,
+    _take_view,
+    ReadOnlyStorage,
+    CapturedNode,
+)
+
+
+class _Source:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.namespace: dict[str, Any] = {"__name__": __name__, **{each.__name__: each for each in _HELPERS}}
+
+    def constant(self, value: Any) -> str:
+        """Values never become text."""
+        self.namespace[f"c{id(value)}"] = value
+        return f"c{id(value)}"
+
+    def miss_if(self, condition: str, subject: str, change: str) -> None:
+        self.lines.append(f"if {condition}: return {self.constant(Miss(subject, change))}")
+
+    def function(self) -> Callable[[tuple[Any, ...]], Any]:
+        exec(compile("\n    ".join(["def run(found):", *self.lines]), "<graph call>", "exec"), self.namespace)
+        return self.namespace.pop("run")
+
+
+def _listed(items: Any) -> str:
+    return "".join(f"{each}, " for each in items)
+
+
+def make_checker(captured: Captured, sizes: Mapping[int, int]) -> Callable[[tuple[Any, ...]], Miss | None]:
+    """A runner that only checks."""
+    return _checks(captured, sizes).function()
+
+
+def _checks(captured: Captured, sizes: Mapping[int, int]) -> _Source:
+    source, inputs = _Source(), captured.outcome.inputs
+    tensors = [f"t{at}" for at in range(len(inputs))]
+    floats = [f"f{at}" for at in range(len(captured.floats))]
+    source.lines.append(
+        f"({_listed([*tensors, *floats, *(f'o{at}' for at in range(len(captured.outcome.objects)))])}) = found"
+    )
+    names, grads = (
+        captured.tensor_names(),
+        {at: each.old_grad for at, each in enumerate(inputs) if each.reads_grad},
+    )
+    for at, grad in grads.items():  # a tensor comes before its gradient, which may have no other way to it
+        if grad is None:
+            source.miss_if(f"t{at}._grad is not None", f"{names[at]}.grad", "is no longer None")
+        elif inputs[grad].is_found:
+            source.miss_if(f"t{at}._grad is not t{grad}", f"{names[at]}.grad", "is another tensor")
+        else:
+            source.miss_if(f"(t{grad} := t{at}._grad) is None", f"{names[at]}.grad", "is now None")
+    for tensor, name, each in zip(tensors, names, inputs):
+        _check_tensor(source, tensor, name, each, sizes)
+    if any(not each.is_found for each in inputs):  # the guards have told the others apart
+        source.miss_if(f"len({{{_listed(tensors)}}}) != {len(tensors)}", "two tensors", "are now one")
+    _check_overlaps(source, inputs, sizes)
+    if any("input" in sorts_in(number) for number, _ in captured.assumptions.conditions.values()):
+        pairs = _listed(f"{each.serial}: float({name})" for each, name in zip(captured.floats, floats))
+        broken = f"{source.constant(captured.assumptions.broken_condition)}({{**{source.constant(sizes)}, {pairs}}})"
+        source.lines.append(
+            f"if (broken := {broken}) is not None: return {source.constant(Miss)}(repr(broken), 'has changed')"
+        )
+    return source
+
+
+def _check_tensor(source: _Source, tensor: str, name: str, wanted: Input, sizes: Mapping[int, int]) -> None:
+    layout = concrete(wanted.buffer.layout, sizes)
+    if not wanted.has_spec:
+        change = (
+            f"no longer has the shape {layout.shape}, strides {layout.strides} and dtype {layout.dtype.name}"
+        )
+        source.miss_if(f"{tensor}._layout is not {source.constant(layout)}", name, change)
+    if wanted.requires_grad:
+        history = f"{tensor}._node is not None" if wanted.is_leaf else f"{tensor}.grad_fn is None"
+        source.miss_if(
+            f"{history} or not {tensor}._requires_grad", name, "has changed in `requires_grad` or `is_leaf`"
+        )
+        differs = f"hooks_of({tensor}._hooks) != {source.constant(wanted.hooks)}"
+        source.miss_if(differs if wanted.hooks else f"{tensor}._hooks and {differs}", name, "has other hooks")
+    else:
+        source.miss_if(
+            f"{tensor}._requires_grad or {tensor}._base is not None and {tensor}.requires_grad",
+            name,
+            "now requires grad",
+        )
+    if wanted.is_written:
+        source.miss_if(f"type({tensor}._storage) is ReadOnlyStorage", name, "is now read-only")
+    if wanted.storage_seen:
+        seen = f"({tensor}._address - {tensor}._storage.address, {tensor}._storage.size_in_bytes)"
+        source.miss_if(f"{seen} != {wanted.storage_seen}", name, "lies elsewhere in its storage")
+
+
+def _check_overlaps(source: _Source, inputs: Sequence[Input], sizes: Mapping[int, int]) -> None:
+    written, read = (
+        [at for at, each in enumerate(inputs) if each.is_written is wanted] for wanted in (True, False)
+    )
+    for name, group in ("written", written), ("read", read):
+        source.lines.append(f"{name} = ({_listed(f't{at}._address' for at in group)})")
+    if written and len(inputs) > 1:
+        rank = {at: position for position, at in enumerate(written + read)}
+        pairs = frozenset(
+            (min(rank[at], rank[other]), max(rank[at], rank[other]))
+            for at in written
+            for other in inputs[at].overlaps
+        )
+        extents = (
+            [bytes_of(concrete(inputs[at].buffer.layout, sizes)) for at in group] for group in (written, read)
+        )
+        holds = source.constant(OverlapCheck(*extents, pairs).holds)  # type: ignore[call-arg]
+        source.miss_if(f"not {holds}(written, read)", "the overlap of its tensors", "has changed")
+
+
+class _Builder:
+    """Writes what follows the checks."""
+
+    def __init__(self, captured: Captured, sizes: Mapping[int, int]) -> None:
+        self.captured, self.outcome, self.sizes = captured, captured.outcome, sizes
+        self.program = Program(captured.optimized, sizes)
+        self.source = _checks(captured, sizes)
+        self.names: dict[Any, str] = {}
+        self.homes = {each.buffer: f"t{at}" for at, each in enumerate(self.outcome.inputs)}
+
+    def write(self) -> None:
+        outcome, lines, constant = self.outcome, self.source.lines, self.source.constant
+        lines += [
+            f"check_writable({self.name(each)})" for each in outcome.with_history if isinstance(each, Given)
+        ]
+        for each in outcome.assignments:  # an old gradient that nothing reads makes room for the new one
+            if (
+                each.attribute == "_grad"
+                and isinstance(each.owner, Given)
+                and not outcome.inputs[each.owner.position].reads_grad
+            ):
+                lines.append(f"{self.name(each.owner)}._grad = None")
+        lines += [f"s{at} = {constant(make)}()" for at, make in enumerate(self.program.makers)]
+        self.storages = {memory: f"s{at}" for at, memory in enumerate(self.program.made)}
+        lines += [
+            f"t{at}._counter.version += 1" for at, each in enumerate(outcome.inputs) if each.counts_writes
+        ]
+        values = [
+            *(f"f{at}" for at in range(len(self.captured.floats))),
+            *(f"{each}.address" for each in self.storages.values()),
+        ]
+        lines.append(f"numbers = {constant(self.program.run)}(*written, *read, {_listed(values)})")
+        for at, made in enumerate(outcome.made):
+            self.names[made] = f"m{at}"
+            lines.append(f"m{at} = {self._tensor_on(made.memory, made.layout, made.offset, made.kind)}")
+            lines += [f"m{at}._requires_grad = True"] * made.requires_grad
+        self._assign(lambda each: each.attribute == "_requires_grad" and each.value)
+        self._give_history()
+        self._assign(lambda each: each.attribute != "_requires_grad" or not each.value)
+        lines.append(f"return {self.name(outcome.result)}")
+
+    def _tensor_on(self, memory: ir.Buffer, layout: Any, offset: Any = 0, kind: type = Tensor) -> str:
+        if memory in self.homes:
+            storage, address, counter = (
+                f"{self.homes[memory]}.{each}" for each in ("_storage", "_address", "_counter")
+            )
+        else:
+            storage = counter = self.storages[memory]
+            address = f"{storage}.address"
+        address += f" + {self.name(offset)}" if offset else ""
+        return f"new_tensor({self.source.constant(self.program.sized(layout))}, {storage}, {address}, {counter}, {self.source.constant(kind)})"
+
+    def _assign(self, is_chosen: Callable[[Any], bool]) -> None:
+        for each in filter(is_chosen, self.outcome.assignments):
+            value = self.name(each.value) + (
+                "" if each.condition is True else f" if {self.name(each.condition)} else None"
+            )
+            self.source.lines.append(f"{self.name(each.owner)}.{each.attribute} = {value}")
+
+    def _give_history(self) -> None:
+        backward, sizes, lines = self.captured.backward, self.sizes, self.source.lines
+        if backward is None:
+            return
+
+        @cache
+        def programs(seeded: tuple[int, ...]) -> Any:
+            pullback = backward.pullback_for(seeded)
+            return pullback, Program(pullback.body, sizes)
+
+        layouts = [self.program.sized(each) for each in backward.layouts]
+        residuals = [
+            self._tensor_on(each.memory, each.layout) if isinstance(each, ir.Buffer) else self.name(each)
+            for each in self.captured.residuals
+        ]
+        sources, fixed = (
+            _listed(map(self.name, backward.sources)),
+            _listed(map(self.source.constant, (layouts, programs))),
+        )
+        lines.append(f"node = CapturedNode(({sources}), {fixed}({_listed(residuals)}), numbers)")
+        for at, each in enumerate(self.outcome.with_history):
+            lines.append(
+                f"{'rewrite' if isinstance(each, Given) else 'set'}_history({self.name(each)}, node, {at})"
+            )
+
+    def name(self, value: Any) -> str:
+        """The expression for a part of the outcome."""
+        constant = self.source.constant
+        match value:
+            case Given(position=position, is_tensor=is_tensor):
+                return f"{'t' if is_tensor else 'o'}{position}"
+            case Computed(position=position):
+                return f"numbers[{position}]"
+            case Viewed(base=base, steps=steps) if value not in self.names:
+                taken = [
+                    f"({constant(view)}, {self.name(numbers)}, {constant(concrete(fixed, self.sizes))})"
+                    for view, numbers, fixed in steps
+                ]
+                self.source.lines.append(
+                    f"v{len(self.names)} = _take_view({self.name(base)}, ({_listed(taken)}))"
+                )
+                return self.names.setdefault(value, f"v{len(self.names)}")
+            case Made() | Viewed():
+                return self.names[value]
+        if (parts := parts_of(value)) is None:
+            return constant(value) + ".copy()" * hasattr(type(value), "__array__")
+        if type(value) in (tuple, list):
+            return ("({})" if type(value) is tuple else "[{}]").format(
+                _listed(map(self.name, parts.values()))
+            )
+        return f"rebuilt({constant(value)}, {{{_listed(f'{constant(key)}: {self.name(part)}' for key, part in parts.items())}}})"
+
+
+def make_runner(captured: Captured, sizes: Mapping[int, int]) -> Callable[[tuple[Any, ...]], Any]:
+    """A function from what the guards found to the result, or to a `Miss`."""
+    builder = _Builder(captured, sizes)
+    builder.write()
+    return builder.source.function()

@@ -1,0 +1,184 @@
+"""`Session`: runs the part of a graph that some tensors need."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Self
+
+from gradwell.core.modes import modes, no_grad
+from gradwell.core.tensor import Tensor, new_tensor
+from gradwell.graph import ir
+from gradwell.graph.definition import Definition, Placeholder
+from gradwell.graph.graph import Graph
+from gradwell.graph.nests import leaves, map_leaves
+from gradwell.graph.passes import optimize
+from gradwell.graph.passes.simplify import remove_dead_code
+from gradwell.graph.program import Program
+from gradwell.graph.specs import Dimension, fit
+from gradwell.graph.symbols import symbols_in
+
+_MOST_RUNS = 64
+_MOST_PLANS = 128  # sets of sizes, for one run
+
+
+class Run:
+    """The computation of some tensors. It writes what their own operations write in place, and nothing else."""
+
+    def __init__(self, definition: Definition, fetches: Sequence[Tensor]) -> None:
+        self._definition = definition
+        with definition.entered():
+            self._refs = [definition.fetched(each) for each in fetches]
+        wanted = [*(ref.buffer for ref in self._refs), *(ref.offset for ref in self._refs)]
+        whole = definition.body(definition.root, (), wanted)
+        body = remove_dead_code(whole, keeps_effects=False)
+        # A draw has to move its generator on, although no fetch reads that.
+        outside = definition.outside()
+        read = ir.free_values(body.nodes, body.outputs)
+        made = [
+            value for node in whole.nodes for value in ir.results_of(node) if isinstance(value, ir.Buffer)
+        ]
+        final = {each.memory: each for each in made if each.memory in outside and each.memory in set(read)}
+        body = optimize(
+            remove_dead_code(replace(whole, outputs=(*wanted, *final.values())), keeps_effects=False)
+        )
+        self._written = [outside[memory] for memory in final]
+        read = ir.free_values([*body.prelude, *body.nodes], body.outputs)
+        needed = {each for node in ir.walk([*body.prelude, *body.nodes]) for each in _sizes_in(node)}
+        self._outside = {buffer: outside[buffer] for buffer in read if buffer in outside}
+        fed = [buffer for buffer in definition.placeholders if buffer in set(read)]
+        for buffer in definition.placeholders:  # or one may be wanted only for its shape
+            known = {serial for each in fed for size in each.layout.shape for serial in symbols_in(size)}
+            if any(
+                needed - known and serial in needed - known
+                for size in buffer.layout.shape
+                for serial in symbols_in(size)
+            ):
+                fed.append(buffer)
+        self.placeholders = [definition.placeholders[buffer] for buffer in fed]
+        self._body = replace(body, inputs=(*fed, *self._outside))
+        self._program = lru_cache(_MOST_PLANS)(self._plan)
+
+    def _plan(self, named: tuple[tuple[Dimension, int], ...]) -> tuple[Program, dict[int, int]]:
+        assumptions = self._definition.assumptions
+        sizes = {self._definition.sizes[name].serial: size for name, size in named}
+        if 0 in sizes.values():
+            raise ValueError(f"A size that varies must be at least 1, and the feeds have {dict(named)}.")
+        if (broken := assumptions.broken_condition(sizes)) is not None:
+            found = ", ".join(f"{each!r} is {sizes[serial]}" for serial, each in symbols_in(broken).items())
+            wanted = assumptions.conditions[broken.serial][1]
+            raise ValueError(f"The graph needs {broken!r} to be {wanted}, but {found}.")
+        assumptions.check_rules(sizes)
+        return Program(self._body, sizes), sizes
+
+    def __call__(self, feeds: Mapping[Tensor, Any]) -> list[Tensor]:
+        named: dict[Dimension, int] = {}
+        for each in self.placeholders:
+            if each.tensor not in feeds:
+                raise ValueError(
+                    f"The placeholder {each.name!r}, of shape {each.spec.shape}, must be fed a value."
+                )
+        given = [
+            fit(each.spec, each.name, feeds[each.tensor], named).detach().contiguous()
+            for each in self.placeholders
+        ]
+        for buffer, tensor in self._outside.items():
+            if tensor._layout is not buffer.layout:
+                raise RuntimeError(
+                    f"The graph was built on a tensor of {buffer.layout}, which is now {tensor._layout}."
+                )
+        homes = dict(zip(self._body.inputs, [*given, *self._outside.values()]))
+        program, sizes = self._program(tuple(named.items()))
+        storages = {memory: make() for memory, make in zip(program.made, program.makers)}
+        for tensor in self._written:
+            tensor._counter.version += 1
+        offsets = program.run(
+            *[each._address for each in homes.values()], *[each.address for each in storages.values()]
+        )
+        results = []
+        for ref, offset in zip(self._refs, offsets):
+            home = homes.get(ref.buffer.memory, self._body.constants.get(ref.buffer))
+            storage = storages[ref.buffer.memory] if home is None else home._storage
+            start = storage.address if home is None else home._address
+            result = new_tensor(program.sized(ref.layout), storage, start + offset, storage)
+            results.append(result if home is None else result.clone())
+        return results
+
+
+def _sizes_in(node: ir.Node) -> list[int]:
+    sizes = [
+        size for each in ir.results_of(node) if isinstance(each, ir.Buffer) for size in each.layout.shape
+    ]
+    return [
+        serial
+        for each in (*sizes, *ir.reads_of(node))
+        for serial, symbol in symbols_in(each).items()
+        if symbol.operation == "size"
+    ]
+
+
+class Session:
+    """Runs a `Graph`. Variables keep their values in themselves, so all sessions share them.
+
+    >>> with gw.Graph().as_default() as graph:
+    ...     x = gw.placeholder(gw.float32, [None], name="x")
+    ...     total = (x * x).sum()
+    >>> with gw.Session(graph) as session:
+    ...     float(session.run(total, {x: [3, 4]}))
+    25.0
+    """
+
+    def __init__(self, graph: Graph | None = None) -> None:
+        graph = modes.capture.graph if graph is None and isinstance(modes.capture, Definition) else graph
+        if not isinstance(graph, Graph) or graph._captured:
+            raise TypeError(
+                "A Session runs a graph that was built inside `with graph.as_default():`. Pass that graph."
+            )
+        self.graph, self._definition = graph, graph._definition
+        self._runs: dict[tuple[int, ...], tuple[Run, Sequence[Tensor]]] | None = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._runs = None
+
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """The values of a tensor, or of nested lists, tuples and dicts of them, as NumPy arrays.
+
+        `feed_dict` has a value for each placeholder that they need, under the placeholder or its name. All see
+        the variables as they were before the run, and the assignments among them land at its end.
+        """
+        if self._runs is None:
+            raise RuntimeError("This Session is closed.")
+        definition, tensors = self._definition, list(dict.fromkeys(map(self._check_fetch, leaves(fetches))))
+        feeds = {self._placeholder(key).tensor: value for key, value in (feed_dict or {}).items()}
+        key = (len(definition.root.nodes), *map(id, tensors))
+        if key not in self._runs:
+            if len(self._runs) >= _MOST_RUNS:
+                del self._runs[next(iter(self._runs))]
+            assigned = definition.assignments_behind(tensors)
+            self._runs[key] = Run(definition, every := list(dict.fromkeys([*tensors, *assigned]))), every
+        run, every = self._runs[key]
+        with definition.suspended(), no_grad():
+            values = dict(zip(every, run(feeds)))
+            for tensor, variable in definition.assignments.items():
+                if tensor in values:
+                    variable.copy_(values[tensor])
+            return map_leaves(lambda tensor: values[tensor].numpy()[()], fetches)
+
+    def _check_fetch(self, fetch: Any) -> Tensor:
+        if not isinstance(fetch, Tensor):
+            raise TypeError(f"A fetch must be a tensor of the graph or a Variable, and not {fetch!r:.80}.")
+        return fetch
+
+    def _placeholder(self, key: Any) -> Placeholder:
+        for each in self._definition.placeholders.values():
+            if key is each.tensor or (isinstance(key, str) and key in (each.name, f"{each.name}:0")):
+                return each
+        names = [each.name for each in self._definition.placeholders.values()]
+        raise ValueError(f"Only this graph's placeholders, {names}, can be fed, and not {key!r:.80}.")

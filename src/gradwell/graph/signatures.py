@@ -1,0 +1,84 @@
+"""An `input_signature`: which arguments its specs describe."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradwell.core.tensor import Tensor
+from gradwell.graph.nests import parts_of, rebuilt, spell_key
+from gradwell.graph.specs import Dimension, TensorSpec, fit
+
+
+@dataclass
+class Described:
+    """The tensors of one call that have specs."""
+
+    tensors: list[tuple[Tensor, TensorSpec, str]] = field(
+        default_factory=list
+    )  # contiguous, each with its name
+    sizes: dict[Dimension, int] = field(default_factory=dict)
+    copies: list[tuple[Tensor, Tensor, int]] = field(
+        default_factory=list
+    )  # an argument, its copy, and the version
+
+    def write_back(self) -> None:
+        for argument, copy, version in self.copies:
+            if copy._version != version:
+                argument.copy_(copy)
+
+
+class Signature:
+    """Describes the first parameters of a function, with a spec or a nest of them for each."""
+
+    def __init__(self, specs: Sequence[Any]) -> None:
+        if not isinstance(specs, tuple | list):
+            raise TypeError(f"input_signature must be a list of TensorSpecs, and not {type(specs).__name__}.")
+        self.specs = tuple(specs)
+        self._parameters: inspect.Signature | None = None
+        self._names: list[str] = []
+        pending = list(specs)
+        while pending:
+            if not isinstance(spec := pending.pop(), TensorSpec):
+                if (parts := parts_of(spec)) is None:
+                    raise TypeError(f"input_signature holds {spec!r}, where it needs a TensorSpec.")
+                pending += parts.values()
+
+    def bind(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any], Described]:
+        """The arguments, checked and converted."""
+        count = len(self.specs)
+        if self._parameters is None:
+            parameters = inspect.signature(function)
+            names = [name for name, each in parameters.parameters.items() if each.kind < each.VAR_POSITIONAL]
+            self._names = [*names, *(f"argument {at}" for at in range(len(names), count))]
+            self._parameters = parameters
+        if len(args) < count:
+            bound = self._parameters.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        if len(args) < count:
+            raise TypeError(f"input_signature describes {count} arguments, and this call has {len(args)}.")
+        described = Described()
+        fitted = [_fit_nest(*each, described) for each in zip(self.specs, self._names, args)]
+        return (*fitted, *args[count:]), kwargs, described
+
+
+def _fit_nest(spec: Any, name: str, value: Any, described: Described) -> Any:
+    if isinstance(spec, TensorSpec):
+        tensor = fit(spec, spec.name or name, value, described.sizes)
+        if (plain := tensor.contiguous()) is not tensor:
+            described.copies.append((tensor, plain, plain._version))
+        described.tensors.append((plain, spec, spec.name or name))
+        return plain
+    specs, parts = parts_of(spec) or {}, parts_of(value)
+    if parts is None or parts.keys() != specs.keys():
+        wanted = ", ".join(name + spell_key(key) for key in specs)
+        raise TypeError(f"The input {name!r} must be a {type(spec).__name__} with just these: {wanted}.")
+    return rebuilt(
+        value,
+        {key: _fit_nest(specs[key], name + spell_key(key), part, described) for key, part in parts.items()},
+    )

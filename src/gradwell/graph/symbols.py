@@ -1,0 +1,420 @@
+"""Numbers that are unknown while a graph is captured, and the arithmetic on them.
+
+A `Number` is a symbol, or an operation on other numbers. There are three sorts of symbol:
+
+    "size"      a named dimension, at least 1, which is known when a program is planned
+    "input"     a Python float that the function reads, which is known at each call
+    "register"  a loop's counter or the like, which is known only while the graph runs
+
+Equal expressions are one object, and integers are kept as polynomials, so `(t + 1) * 4 - 4 * t` is the plain
+integer 4. When Python needs the value of a number, `assumptions.py` answers.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gradwell.core.modes import modes
+from gradwell.core.shapes import Symbolic
+from gradwell.graph.errors import asks_as_user, refusal
+
+Polynomial = dict[tuple[int, ...], int]  # from the serial numbers of a term's factors to its coefficient
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")},
+    **{
+        name: getattr(operator, name) for name in ("lt", "le", "eq", "and_", "or_", "xor", "lshift", "rshift")
+    },
+    **{"not_": operator.not_, "min": min, "max": max, "abs": abs, "int": int, "float": float},
+}
+
+_serials = itertools.count()
+_by_serial: weakref.WeakValueDictionary[int, Number] = weakref.WeakValueDictionary()
+_by_structure: weakref.WeakValueDictionary[Any, Number] = weakref.WeakValueDictionary()
+
+
+def _binary(operation: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, int | float | np.number):
+            return NotImplemented
+        other = other.item() if isinstance(other, np.number) else other
+        return compute(operation, other, self) if swapped else compute(operation, self, other)
+
+    return method
+
+
+class Number(Symbolic):
+    __slots__ = ("__weakref__", "name", "operands", "operation", "scope", "serial", "symbols", "terms")
+    __array_ufunc__ = None
+    stands_for: ClassVar[type]
+
+    def __init__(self, operation: str, operands: tuple[Any, ...] = (), name: str = "") -> None:
+        self.operation, self.operands, self.name = operation, operands, name
+        self.serial = next(_serials)
+        self.terms: Polynomial | None = None  # of a "sum", whose operands are the factors that they name
+        self.scope: Any = None  # of a register: where it is defined
+        self.symbols: dict[int, Number] = {}  # those inside it, by serial number
+        for operand in operands:
+            self.symbols.update(symbols_in(operand))
+        _by_serial[self.serial] = self
+
+    __class__ = property(lambda self: self.stands_for)  # type: ignore[assignment]
+
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
+    __truediv__, __rtruediv__ = _binary("truediv"), _binary("truediv", True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
+    __pow__, __rpow__ = _binary("pow"), _binary("pow", True)
+    __lshift__, __rlshift__ = _binary("lshift"), _binary("lshift", True)
+    __rshift__, __rrshift__ = _binary("rshift"), _binary("rshift", True)
+    __and__ = __rand__ = _binary("and_")
+    __or__ = __ror__ = _binary("or_")
+    __xor__ = __rxor__ = _binary("xor")
+    __lt__, __gt__ = _binary("lt"), _binary("lt", True)
+    __le__, __ge__ = _binary("le"), _binary("le", True)
+    __eq__ = _binary("eq")  # type: ignore[assignment]
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else compute("not_", equal)
+
+    def __neg__(self) -> Any:
+        return compute("mul", self, -1)
+
+    def __pos__(self) -> Any:
+        return compute("mul", self, 1)
+
+    def __abs__(self) -> Any:
+        return compute("abs", self)
+
+    def __invert__(self) -> Any:
+        return compute("not_", self) if self.stands_for is bool else -1 - self
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __bool__(self) -> bool:
+        truth = self if self.stands_for is bool else self != 0
+        return _assumptions().decide(truth, sys._getframe(1)) if isinstance(truth, Number) else truth
+
+    def __float__(self) -> float:
+        return float(_assumptions().pin(self))
+
+    def __int__(self) -> int:
+        return int(_assumptions().pin(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(_assumptions().pin(self), digits)
+
+    def __hash__(self) -> int:
+        return hash(_assumptions().pin(self)) if asks_as_user(sys._getframe(1)) else ~self.serial << 20
+
+    def __format__(self, spec: str) -> str:
+        if sorts_in(self) == {"input"} and asks_as_user(sys._getframe(1)):
+            return format(_assumptions().pin(self), spec)
+        return repr(self)
+
+    def __str__(self) -> str:
+        is_read = sorts_in(self) == {"input"} and asks_as_user(sys._getframe(1))
+        return str(_assumptions().pin(self)) if is_read else repr(self)
+
+    def __repr__(self) -> str:
+        return spell(self, lambda symbol: symbol.name or "?")
+
+    def __reduce__(self) -> Any:
+        return repr(self)  # to `copy`, a string means that this is its own copy
+
+
+class Integer(Number):
+    __slots__ = ()
+    stands_for = int
+
+    def __index__(self) -> int:
+        return _assumptions().pin(self)
+
+
+class Real(Number):
+    __slots__ = ()
+    stands_for = float
+
+
+class Truth(Number):
+    """`~` is `not`."""
+
+    __slots__ = ()
+    stands_for = bool
+
+
+_CLASSES: dict[type, type[Number]] = {int: Integer, float: Real, bool: Truth}
+
+
+def _assumptions() -> Any:
+    if modes.capture is None:
+        raise refusal(
+            "this value belongs to a graph, and has no data outside it.",
+            "Return it from the captured function, or fetch it with a Session.",
+        )
+    return modes.capture.assumptions
+
+
+def symbol(sort: str, kind: type, name: str = "") -> Any:
+    return _CLASSES[kind](sort, name=name)
+
+
+def kind_of(number: Any) -> type:
+    return (
+        bool
+        if isinstance(number, bool | np.bool_)
+        else float
+        if isinstance(number, float | np.floating)
+        else int
+    )
+
+
+def symbols_in(number: Any) -> dict[int, Number]:
+    if not isinstance(number, Number):
+        return {}
+    return number.symbols if number.operands else {number.serial: number}
+
+
+def sorts_in(number: Any) -> set[str]:
+    return {each.operation for each in symbols_in(number).values()}
+
+
+def identity(number: Any) -> Any:
+    """A key that is equal only for the same expression, or for the same number of the same type."""
+    return (number.serial,) if isinstance(number, Number) else repr(number)
+
+
+def _intern(kind: type, operation: str, operands: tuple[Any, ...], key: Any = None) -> Number:
+    key = (operation, key or tuple(map(identity, operands)))
+    found = _by_structure.get(key)
+    return _by_structure.setdefault(key, _CLASSES[kind](operation, operands)) if found is None else found
+
+
+# Polynomials
+
+
+def terms_of(number: Any) -> Polynomial:
+    if not isinstance(number, Number):
+        return {(): int(number)} if number else {}
+    return number.terms or {(number.serial,): 1}
+
+
+def factors_of(term: tuple[int, ...]) -> list[Any]:
+    return [_by_serial[serial] for serial in term]
+
+
+def _from_terms(terms: Polynomial) -> Any:
+    terms = {term: coefficient for term, coefficient in sorted(terms.items(), reverse=True) if coefficient}
+    if not any(terms):
+        return terms.get((), 0)
+    factors = factors_of(tuple({serial: None for term in terms for serial in term}))
+    if terms == {(factors[0].serial,): 1} and factors[0].stands_for is int:
+        return factors[0]
+    total = _intern(int, "sum", tuple(factors), tuple(terms.items()))
+    total.terms = terms
+    return total
+
+
+def _plus(a: Polynomial, b: Polynomial, sign: int = 1) -> Polynomial:
+    total = {term: a.get(term, 0) + sign * b.get(term, 0) for term in a | b}
+    return {term: coefficient for term, coefficient in total.items() if coefficient}
+
+
+def _times(a: Polynomial, b: Polynomial) -> Polynomial:
+    product: Polynomial = {}
+    for (x, m), (y, n) in itertools.product(a.items(), b.items()):
+        term = tuple(sorted(x + y))
+        product[term] = product.get(term, 0) + m * n
+    return product
+
+
+def _divide(a: Polynomial, b: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """A quotient, and the remainder in which the highest term of `b` divides no term."""
+    lead, quotient = max(b, key=lambda term: (len(term), term)), dict[tuple[int, ...], int]()
+    while True:
+        for term, coefficient in a.items():
+            if coefficient % b[lead] == 0 and all(term.count(each) >= lead.count(each) for each in lead):
+                rest = list(term)
+                for serial in lead:
+                    rest.remove(serial)
+                part = {tuple(rest): coefficient // b[lead]}
+                quotient, a = _plus(quotient, part), _plus(a, _times(part, b), -1)
+                break
+        else:
+            return quotient, a
+
+
+def _range_of(factor: Number) -> tuple[float, float]:
+    if factor.stands_for is bool:
+        return 0, 1
+    ranges = [(lowest(each), -lowest(-each)) for each in factor.operands if kind_of(each) is not float]
+    match factor.operation, ranges:
+        case "size", _:
+            return 1, math.inf
+        case "min" | "max" as name, [a, b]:
+            return OPERATIONS[name](a[0], b[0]), OPERATIONS[name](a[1], b[1])
+        case "mod", [_, (low, high)] if low > 0:
+            return 0, high - 1
+        case "floordiv", [(low, _), (least, most)] if least > 0 and low > -math.inf:
+            return (low // least if least == most or low < 0 else 0), math.inf
+        case "abs", _:
+            return 0, math.inf
+    return -math.inf, math.inf
+
+
+def lowest(integer: Any) -> float:
+    """A value that the integer is never below."""
+    if not isinstance(integer, Number):
+        return integer
+    # Each factor is counted from its own lowest value, so that `batch * length - length` is seen not to fall.
+    shifted: Polynomial = {}
+    widths: dict[int, float] = {}
+    for term, coefficient in terms_of(integer).items():
+        product: Polynomial = {(): coefficient}
+        for factor in factors_of(term):
+            low, high = _range_of(factor)
+            if low == -math.inf:
+                return low
+            widths[factor.serial] = high - low
+            product = _times(product, {(factor.serial,): 1, (): int(low)})
+        shifted = _plus(shifted, product)
+    falling = [n * math.prod(map(widths.__getitem__, term)) for term, n in shifted.items() if term and n < 0]
+    return shifted.get((), 0) + sum(falling)
+
+
+def _simplify_integers(operation: str, a: Any, b: Any) -> Any:
+    x, y = terms_of(a), terms_of(b)
+    match operation:
+        case "add" | "sub":
+            return _from_terms(_plus(x, y, 1 if operation == "add" else -1))
+        case "mul":
+            return _from_terms(_times(x, y))
+        case "pow" if type(b) is int and 0 <= b <= 8:
+            return math.prod([a] * b)
+        case "floordiv" | "mod" if y:
+            quotient, remainder = _divide(x, y)
+            whole, rest = _from_terms(quotient), _from_terms(remainder)
+            if not remainder:
+                return whole if operation == "floordiv" else 0
+            if quotient and not isinstance(b, Number):
+                return whole + rest // b if operation == "floordiv" else rest % b
+            if lowest(a) >= 0 and lowest(b - a) > 0:
+                return 0 if operation == "floordiv" else a
+        case "lt" | "le" | "eq" | "min" | "max":
+            gap = b - a
+            low, high = lowest(gap), -lowest(-gap)
+            if operation in ("min", "max") and (low >= 0 or high <= 0):
+                return a if (low >= 0) == (operation == "min") else b
+            answers = {OPERATIONS[operation](0, each) for each in (low, high, min(max(low, 0), high))}
+            if operation not in ("min", "max") and len(answers) == 1:
+                return answers.pop()
+    return None
+
+
+def _simplify_truths(operation: str, a: Any, b: Any) -> Any:
+    if operation not in ("and_", "or_"):
+        return None
+    absorbing = operation == "or_"
+    for one, other in ((a, b), (b, a)):
+        if type(one) is bool:
+            return one if one is absorbing else other
+        if one is other or one is compute("not_", other):
+            return one if one is other else absorbing
+    return None
+
+
+def compute(operation: str, *operands: Any) -> Any:
+    """One of `OPERATIONS`, with Python's meaning."""
+    if not any(isinstance(each, Number) for each in operands):
+        return OPERATIONS[operation](*operands)
+    kinds, first = set(map(kind_of, operands)), operands[0]
+    simpler = None
+    if operation == "not_" and first.operation == "not_":
+        simpler = first.operands[0]
+    elif operation in ("int", "float") and kinds == {OPERATIONS[operation]}:
+        simpler = first
+    elif len(operands) == 2 and float not in kinds:
+        simpler = _simplify_truths(operation, *operands) if kinds == {bool} else None
+        simpler = _simplify_integers(operation, *operands) if simpler is None else simpler
+    elif operation == "mul" and identity(operands[1]) in ("1", "1.0") and kind_of(first) is float:
+        simpler = first
+    return (
+        _intern(_result_kind(operation, operands, kinds), operation, operands) if simpler is None else simpler
+    )
+
+
+def _result_kind(operation: str, operands: tuple[Any, ...], kinds: set[type]) -> type:
+    if operation in ("lt", "le", "eq", "not_") or (kinds == {bool} and operation in ("and_", "or_", "xor")):
+        return bool
+    is_root = operation == "pow" and type(operands[1]) is int and operands[1] < 0
+    is_real = float in kinds or operation in ("truediv", "float") or is_root
+    return float if is_real and operation != "int" else int
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return compute("min", a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return compute("max", a, b)
+
+
+def to_float(number: Any) -> Any:
+    return compute("float", number)
+
+
+def to_int(number: Any) -> Any:
+    return compute("int", number)
+
+
+def substitute(number: Any, values: Mapping[int, Any]) -> Any:
+    """The number with some of its parts, which are given by their serial numbers, replaced."""
+    if not isinstance(number, Number):
+        return number
+    if number.serial in values:
+        return values[number.serial]
+    if number.terms is not None:
+        factors = {each.serial: substitute(each, values) for each in number.operands}
+        return sum(math.prod(map(factors.__getitem__, term), start=n) for term, n in number.terms.items())
+    return (
+        compute(number.operation, *[substitute(each, values) for each in number.operands])
+        if number.operands
+        else number
+    )
+
+
+_SIGNS = dict(
+    zip(OPERATIONS, ("+", "-", "*", "/", "//", "%", "**", "<", "<=", "==", "&", "|", "^", "<<", ">>"))
+)
+
+
+def spell(number: Any, name_of: Callable[[Number], str]) -> str:
+    if not isinstance(number, Number):
+        return repr(number)
+
+    def inner(operand: Any) -> str:
+        is_infix = isinstance(operand, Number) and (operand.terms or operand.operation in _SIGNS)
+        return f"({spell(operand, name_of)})" if is_infix else spell(operand, name_of)
+
+    if number.terms is not None:
+        terms = [
+            [str(n)] * (n != 1 or not term) + [*map(inner, factors_of(term))]
+            for term, n in number.terms.items()
+        ]
+        return " + ".join(map("*".join, terms)).replace("+ -", "- ")
+    if number.operation in _SIGNS:
+        return f" {_SIGNS[number.operation]} ".join(map(inner, number.operands))
+    operands = ", ".join(spell(each, name_of) for each in number.operands)
+    return f"{number.operation.rstrip('_')}({operands})" if operands else name_of(number)

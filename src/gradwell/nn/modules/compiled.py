@@ -1,0 +1,41 @@
+"""The module that `gw.compile` and `gw.function` make of another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+def with_captured_forward(module: Any, capture: Callable[[Any], Any]) -> Any:
+    """A module of a subclass, with the very same attributes, whose `forward` is captured.
+
+    So the two have one state dict, one `training` flag and one set of hooks, and a method that calls `self(x)`
+    runs the graph.
+    """
+    original = getattr(type(module), "_orig_mod", module)
+    base, forward = type(original), capture(original.forward)
+    members = {
+        "_orig_mod": original,
+        "forward": property(lambda _: forward),
+        "__getattr__": _find(base.__getattr__, forward),
+        "__new__": lambda _, *args, **kwargs: base(*args, **kwargs),  # as when a Sequential is sliced
+        "__reduce_ex__": lambda *_: (with_captured_forward, (original, capture)),
+        "__module__": __name__,
+    }
+    compiled: Any = object.__new__(type(base.__name__, (base,), members))
+    object.__setattr__(compiled, "__dict__", original.__dict__)
+    return compiled
+
+
+def _find(find_member: Callable[[Any, str], Any], forward: Any) -> Callable[[Any, str], Any]:
+    """The captured function's own attributes come last, so that they hide none of the module's."""
+
+    def find(module: Any, name: str) -> Any:
+        try:
+            return find_member(module, name)
+        except AttributeError:
+            if name in ("capture_count", "graph"):
+                return getattr(forward, name)
+            raise
+
+    return find
