@@ -1,4 +1,4 @@
-"""Writes a graph as the driver's table: a call for each kernel, jumps for control flow, and scalar arithmetic."""
+"""Writes a graph as the driver's table: kernel calls, jumps, and scalar arithmetic."""
 
 from __future__ import annotations
 

@@ -1,10 +1,11 @@
 """What a capture takes to be true of its named sizes and of the floats that it reads.
 
-Operations are written for plain integers, so they compare sizes freely. What the answer is depends on who asks:
+Operations are written for plain integers, so they compare sizes freely. What the answer is depends on who
+asks:
 
 - Shape rules, and the logic of strides, get the general case: sizes that aren't known to be equal differ, and
-  none is 1. That serves every size. To be sure, each rule runs again on the real sizes when a program is planned.
-  If a rule fails for want of an equality, that becomes a condition.
+  none is 1. That serves every size. To be sure, each rule runs again on the real sizes when a program is
+  planned. If a rule fails for want of an equality, that becomes a condition.
 - Other operations get the answer for this call, which becomes a condition of the graph.
 - The user's own code gets an error, unless it asks about floats alone.
 """

@@ -30,7 +30,7 @@ Seeded = tuple[int, ...]  # which of the outputs have gradients
 
 @dataclass(frozen=True)
 class _Pullback:
-    """Its inputs are the residuals and the seeds. Its outputs are the gradients, and then their conditions."""
+    """From the residuals and the seeds to the gradients, and the condition of each."""
 
     body: ir.Body
     seeded: Seeded

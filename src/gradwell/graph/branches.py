@@ -1,4 +1,4 @@
-"""Tracing a branch. Both sides are traced, and each copies what it gives into tensors made before the branch."""
+"""Tracing a branch. Each side copies what it gives into tensors that are made before the branch."""
 
 from __future__ import annotations
 

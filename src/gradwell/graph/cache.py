@@ -82,7 +82,9 @@ class GraphCache:
 
     def why_not(self, call: Call) -> str:
         """Why the last graph doesn't serve a call."""
-        return "; ".join(f"`{miss.subject}` {miss.change}" for miss, _ in _why_not(self.entries[0].captured, call))
+        return "; ".join(
+            f"`{miss.subject}` {miss.change}" for miss, _ in _why_not(self.entries[0].captured, call)
+        )
 
     def find_or_capture(self, call: Call) -> tuple[Captured, bool]:
         """The flag says that this call has to make state, which the graph takes to be there."""
@@ -116,8 +118,8 @@ class GraphCache:
             self._has_warned = True
             warn(
                 f"`{self.name}` has been captured {self.capture_count} times, because `{miss.subject}` keeps "
-                f"changing: now it {miss.change}. Pass a number that changes as a tensor, and name the sizes that "
-                "change in an input_signature."
+                f"changing: now it {miss.change}. Pass a number that changes as a tensor, and name the "
+                "sizes that change in an input_signature."
             )
 
 

@@ -70,7 +70,7 @@ class Captured:
 
 
 def capture(call: Call, loose: Collection[Path]) -> tuple[Captured, bool]:
-    """The floats at the `loose` paths become inputs. The flag says that the function has yet to make some state.
+    """The floats at the `loose` paths become inputs. The flag says that the function has state to make.
 
     Such a function is traced again with the state there, and that graph is for the calls after the first.
     """
@@ -113,7 +113,7 @@ def _trace_call(call: Call, loose: Collection[Path]) -> tuple[Captured | None, W
         sizes = _name_sizes(trace, call.described) if call.described else {}
         watcher = Watcher(
             call.function, call.args, call.kwargs, trace.adopt, {each: stand_in(each) for each in loose}
-        )  # type: ignore[arg-type]
+        )
         trace.watcher = watcher
         try:
             with watcher.watching():
@@ -153,7 +153,8 @@ def _finish(
 ) -> tuple[Outcome, Backward | None]:
     if settings() != before:
         raise refusal(
-            "this function changes the grad mode, or the default dtype or device, and doesn't change it back.",
+            "this function changes the grad mode, or the default dtype or device, and doesn't change it "
+            "back.",
             "Use a `with` block, or make the change outside.",
             place,
         )

@@ -15,7 +15,7 @@ from gradwell.graph.branches import Variables, trace_branch
 from gradwell.graph.joins import ABSENT as ABSENT
 from gradwell.graph.loops import Body, trace_loop
 from gradwell.graph.scopes import Scope
-from gradwell.graph.symbols import Number, compute, sorts_in
+from gradwell.graph.symbols import Number, compute, identity, sorts_in
 from gradwell.ops.arithmetic import ADD, MUL, SUB
 
 _ARITHMETIC = {ADD: "add", SUB: "sub", MUL: "mul"}
@@ -64,7 +64,7 @@ def _integer(operand: Any) -> Any:
 
 def _read(source: ir.Ref, kind: type) -> Number:
     trace = modes.capture
-    key = (source.buffer, repr(source.offset), *[each.serial for each in ir.values_in(source.offset)])  # type: ignore[union-attr]
+    key = source.buffer, identity(source.offset)
     known = trace.registers.get(key)
     if known is None or not known.scope.is_open:
         known = trace.registers[key] = trace.register(kind)
@@ -117,7 +117,7 @@ def rehearse(function: Callable[[], Any]) -> Any:
 def cond(
     pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()
 ) -> Any:
-    """`true_fn(*operands) if pred else false_fn(*operands)`. In a graph it is a branch, with or without source.
+    """`true_fn(*operands) if pred else false_fn(*operands)`. Capturing it needs no source.
 
     >>> gw.cond(gw.tensor(True), gw.neg, gw.abs, (gw.tensor(2),))
     tensor(-2)

@@ -83,7 +83,7 @@ def _definition(name: str) -> Definition:
 
 
 def placeholder(dtype: DType, shape: Sequence[int | str | None] = (), name: str | None = None) -> Tensor:
-    """A tensor of the default graph whose value is fed to `Session.run`. None or a string is a size that varies."""
+    """A tensor whose value is fed to `Session.run`. None or a string in the shape is a size that varies."""
     definition, spec = _definition("gw.placeholder"), TensorSpec(shape, dtype)
     taken, stem = {each.name for each in definition.placeholders.values()}, name or "Placeholder"
     name = next(each for n in range(len(taken) + 1) if (each := f"{stem}_{n}" if n else stem) not in taken)
@@ -95,7 +95,7 @@ def placeholder(dtype: DType, shape: Sequence[int | str | None] = (), name: str 
 
 
 def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> list[Tensor | None]:
-    """The gradient of the sum of `ys` for each of `xs`, or None where there is none. `grad_ys` weights `ys`."""
+    """The gradient of the sum of `ys`, weighted by `grad_ys`, for each of `xs`; None where there is none."""
     ys, xs = ([each] if isinstance(each, Tensor) else list(each) for each in (ys, xs))
     weights = [grad_ys] if isinstance(grad_ys, Tensor) else grad_ys or [None] * len(ys)
     pairs = [
@@ -149,8 +149,8 @@ class Variable(Tensor):
         value = value if isinstance(value, Tensor) else tensor(value, dtype=self.dtype)
         if value.dtype is not self.dtype or value.ndim != self.ndim or value.shape != self.shape:
             raise ValueError(
-                f"The variable {self.name or ''!r} is {self.dtype.name} {tuple(self.shape)}, and can't be assigned "
-                f"{value.dtype.name} {tuple(value.shape)}."
+                f"The variable {self.name or ''!r} is {self.dtype.name} {tuple(self.shape)}, and can't be "
+                f"assigned {value.dtype.name} {tuple(value.shape)}."
             )
         if isinstance(modes.capture, Definition):
             if modes.capture.scope.parent:

@@ -62,11 +62,9 @@ class CapturedFunction:
     def __reduce__(self) -> Any:
         """Pickled by its name, like the function that it decorates."""
         wrapped = self.__wrapped__
-        return (
-            (getattr, (wrapped.__self__, wrapped.__name__))
-            if isinstance(wrapped, MethodType)
-            else self.__qualname__
-        )  # type: ignore[attr-defined]
+        if isinstance(wrapped, MethodType):
+            return getattr, (wrapped.__self__, wrapped.__name__)
+        return wrapped.__qualname__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         shared, function = self._shared, self.__wrapped__
@@ -112,13 +110,14 @@ class CapturedFunction:
                     result = run()
                     if type(result) is Miss:
                         raise RuntimeError(
-                            f"What `{shared.cache.name}` reads changed while it was being captured: {shared.cache.why_not(call)}."
+                            f"What `{shared.cache.name}` reads changed while it was being captured: "
+                            f"{shared.cache.why_not(call)}."
                         )
                     return result
         return call.function(*call.args, **call.kwargs)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
-        """The graph for a call with these arguments, without running it. With an input_signature, none is needed."""
+        """The graph for a call, without running it. An input_signature can stand for the arguments."""
         if self._shared.signature and not args and not kwargs:
             args = self._shared.signature.specs
         args, kwargs = map_leaves(_example, (args, kwargs), lambda nest: not _holds_specs(nest))
@@ -159,10 +158,10 @@ def _wrap(target: Any, input_signature: Sequence[Any] | None, is_strict: bool) -
 def function(
     func: Any = None, input_signature: Sequence[Any] | None = None, *, jit_compile: bool | None = None
 ) -> Any:
-    """Run a function, a method or a module as one native program. What can't be captured raises `CaptureError`.
+    """Run a function, a method or a module as one native program, or raise `CaptureError`.
 
-    `input_signature` has a `TensorSpec` for each of the first arguments, and one graph then serves all the sizes
-    that they allow. Graphs are always compiled, whatever `jit_compile` says.
+    `input_signature` has a `TensorSpec` for each of the first arguments, and one graph then serves all the
+    sizes that they allow. Graphs are always compiled, whatever `jit_compile` says.
 
     >>> @gw.function
     ... def shrink(x):
@@ -189,8 +188,8 @@ def compile(
 ) -> Any:
     """`gw.function` with PyTorch's manners: what can't be captured gives one warning, and then runs eagerly.
 
-    With `fullgraph` it raises. `dynamic`, `backend`, `mode` and `options` choose among PyTorch's compilers, and
-    change no result. Here there is one.
+    With `fullgraph` it raises. `dynamic`, `backend`, `mode` and `options` choose among PyTorch's compilers,
+    and change no result. Here there is one.
     """
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)

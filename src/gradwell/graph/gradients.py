@@ -1,8 +1,8 @@
 """Backward passes inside a trace.
 
-Eagerly, what only an untaken branch used gets no gradient at all: its `.grad` stays None, an optimiser leaves it
-alone, and an infinite slope behind it does no harm. So here each gradient has a condition under which it is
-there. Where it isn't, it holds zeros, and the derivatives behind it are skipped.
+Eagerly, what only an untaken branch used gets no gradient at all: its `.grad` stays None, an optimiser leaves
+it alone, and an infinite slope behind it does no harm. So here each gradient has a condition under which it
+is there. Where it isn't, it holds zeros, and the derivatives behind it are skipped.
 """
 
 from __future__ import annotations
@@ -41,7 +41,8 @@ def layout_at(edge: Edge) -> Layout:
 
 def edges_leaving(first_number: int, roots: Iterable[Edge | None]) -> list[Edge]:
     """Where gradients from the roots leave the nodes that were made from this number on."""
-    frontier, seen, leaving = [edge for edge in roots if edge], set(), {}
+    frontier, seen = [edge for edge in roots if edge], set()
+    leaving: dict[Edge, None] = {}
     while frontier:
         edge = frontier.pop()
         if _is_outside(edge, first_number):
@@ -162,7 +163,7 @@ def pull_back(
     reached: dict[Edge, Any],
     take: Callable[[Edge, Any], bool] = lambda edge, gradient: False,
 ) -> dict[Edge, Any]:
-    """Send gradients through the nodes from this number on, to the edges in `reached`, and update its conditions.
+    """Send gradients through the nodes from this number on, to the edges in `reached`, which it updates.
 
     Each is offered to `take` as it arrives. The result has the sums of those that it declined.
     """

@@ -53,7 +53,7 @@ class Graph:
         return Printer(*self._contents()).dot(self._title)
 
     def kernels(self) -> list[str]:
-        """What each call runs after optimisation, in order. A fused kernel has its operations joined by "+"."""
+        """The operations left after optimisation, in order. Those of a fused kernel are joined by `+`."""
         nodes = ir.walk(optimize(self._contents()[0]).nodes)
         return [
             node.primitive.name

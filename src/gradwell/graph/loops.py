@@ -1,13 +1,13 @@
 """Tracing a loop.
 
-Nothing says in advance what a loop carries, so its body is traced until that settles: each attempt may find more
-variables that change, more older tensors that are written, and more that need gradients. A carried tensor has a
-buffer from before the loop, which the end of the body overwrites.
+Nothing says in advance what a loop carries, so its body is traced until that settles: each attempt may find
+more variables that change, more older tensors that are written, and more that need gradients. A carried
+tensor has a buffer from before the loop, which the end of the body overwrites.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from gradwell.core.autograd.nodes import Edge, Node, edge_of, set_history
@@ -58,7 +58,7 @@ class _Loop:
         homes = {slot: apply(EMPTY, (), (slot.layout,)) for slot in initial if slot.layout}
         for slot, home in homes.items():
             write_into(home, initial[slot])
-        tracked = [*(slot for slot in homes if slot.requires_grad), *self.rewritten]
+        tracked: list[Any] = [*(slot for slot in homes if slot.requires_grad), *self.rewritten]
         entry = Node([], [each.layout if isinstance(each, Slot) else each._layout for each in tracked])
         starts = [_edge(initial[each] if isinstance(each, Slot) else each) for each in tracked]
         heads = {cell: cell.buffer.rewritten() for cell in (*self.written, *map(cell_of, homes.values()))}
@@ -74,7 +74,7 @@ class _Loop:
                 scope.note_history(tensor := given.get(each, each))
                 set_history(tensor, entry, index)
             condition, final = self._run_body(scope, given)
-            self._note_changes(scope, final, [given.get(each, each) for each in tracked])
+            self._note_changes(scope, final)
             if self.has_grown:
                 return None
             following = self._by_slot(final)
@@ -98,13 +98,11 @@ class _Loop:
             joins += [ir.Join(each, first, number) for each in (given[slot], results[slot])]
             if self.condition is True and not isinstance(number, Number) and following[slot] is not ABSENT:
                 results[slot] = number
-        last = {cell_of(homes[slot]): buffer for slot, buffer in last.items()}
+        ends_of_homes = {cell_of(homes[slot]): buffer for slot, buffer in last.items()}
         for cell, head in heads.items():
-            joins.append(ir.Join(head, cell.buffer, last.get(cell) or scope.cells[cell][0]))
+            joins.append(ir.Join(head, cell.buffer, ends_of_homes.get(cell) or scope.cells[cell][0]))
             trace.overwrite(cell, head)
-            if (
-                cell in self.written
-            ):  # past any version that the body saved, which a later iteration overwrites
+            if cell in self.written:  # a later iteration overwrites any version that the body saved
                 cell.version = scope.cells[cell][1] + 1
         trace.add(ir.Loop(goes_on, scope.nodes, tuple(joins)))
         for slot, home in homes.items():
@@ -112,7 +110,7 @@ class _Loop:
         if tracked:
             node = LoopNode(scope, entry, starts, ends, tape, self.condition is True)
             for index, each in enumerate(tracked):
-                trace.scope.note_history(tensor := results.get(each, each))  # type: ignore[call-overload]
+                trace.scope.note_history(tensor := results.get(each, each))
                 set_history(tensor, node, index)
         return self._unpack(results)
 
@@ -152,7 +150,7 @@ class _Loop:
             _GRADS: {each: _or_zero(self.trace.grad_of(each)) for each in scope.grads},
         }
 
-    def _note_changes(self, scope: Scope, final: Variables, tracked: Sequence[Tensor]) -> None:
+    def _note_changes(self, scope: Scope, final: Variables) -> None:
         def widen(name: str, old: Any, new: Any) -> Any:
             if new is ABSENT or (new is ZERO and old is ABSENT):
                 return old
@@ -178,7 +176,7 @@ class _Loop:
     def _carry(
         self, scope: Scope, given: dict[Slot, Any], following: dict[Slot, Any]
     ) -> dict[Slot, ir.Buffer]:
-        """Copy the next iteration's tensors into their places, all at once. Gives the buffers that hold them."""
+        """Copy the next iteration's tensors into their places, all at once, and give their buffers."""
         cells = {slot: cell_of(tensor) for slot, tensor in given.items() if slot.layout}
         changed = [cell for cell in cells.values() if cell.version and not self.reverses]
         moves = {}
@@ -254,7 +252,7 @@ class LoopNode(ControlNode):
         for layout, (grad, is_there) in zip(self.layouts, seeds):
             assert layout is not None
             carried.append((apply(EMPTY, (), (layout.like(),)).copy_(0 if grad is None else grad), is_there))
-        state = {"frame": self.tape, "carried": carried, "reached": [False] * len(sums.totals)}
+        state: Variables = {"frame": self.tape, "carried": carried, "reached": [False] * len(sums.totals)}
         state = trace_loop(self.runs or self.tape != 0, state, body, self.scope)
         found = dict(zip(sums.totals, zip(sums.totals.values(), state["reached"])))
         return [*(found.get(edge, (None, False)) for edge in self.outside), *state["carried"]]

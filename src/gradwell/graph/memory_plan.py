@@ -9,12 +9,14 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gradwell.core.layout import Layout
 from gradwell.graph import ir
 from gradwell.graph.passes.pointwise import is_pointwise
+from gradwell.graph.symbols import identity
 from gradwell.ops.creation import EMPTY
 from gradwell.runtime.allocator import ALIGNMENT
 
@@ -42,7 +44,7 @@ def bytes_of(layout: Layout) -> int:
 def plan_memory(
     nodes: list[ir.Node],
     outputs: list[ir.Buffer],
-    placed: Container[ir.Buffer],
+    placed: Container[Any],
     sized: Callable[[Layout], Layout],
 ) -> MemoryPlan:
     """`outputs` are distinct memories. Those in `placed` have a place already."""
@@ -59,7 +61,7 @@ def plan_memory(
 
 
 def _find_lives(
-    nodes: list[ir.Node], placed: Container[ir.Buffer], sized: Callable[[Layout], Layout]
+    nodes: list[ir.Node], placed: Container[Any], sized: Callable[[Layout], Layout]
 ) -> tuple[dict[ir.Buffer, _Life], dict[ir.Node, int]]:
     positions = {node: 2 * index for index, node in enumerate(ir.walk(nodes))}
     lives: dict[ir.Buffer, _Life] = {}
@@ -89,35 +91,25 @@ def _find_lives(
 
 def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]) -> None:
     """Work element by element can put a result in the place of an operand that dies there."""
-    operands = [each for each in (*node.operands, *node.results) if isinstance(each, ir.Ref)]
-    for result in node.results:
-        new = lives.get(result.buffer.memory) if result else None
-        if result is None or new is None or new.first != position or not _is_whole(result):
-            continue
-        for operand in operands[: -len(node.results)]:
-            old = lives.get(operand.buffer.memory)
-            uses = [each for each in operands if lives.get(each.buffer.memory) is old]
-            if (
-                old
-                and old.last == position
-                and all(each.layout is result.layout and each.offset == 0 for each in map(_settled, uses))
+    results = [each for each in node.results if each]
+    refs = [*(each for each in node.operands if isinstance(each, ir.Ref)), *results]
+    for result in results:
+        new = lives.get(result.buffer.memory)
+        for old in dict.fromkeys(lives.get(each.buffer.memory) for each in refs):
+            if not (
+                old and new and old is not new and old.last == position == new.first and old.size == new.size
             ):
-                if old.size == new.size:
-                    old.last, old.output = new.last, new.output
-                    lives[result.buffer.memory] = old
-                    break
-
-
-def _settled(ref: ir.Ref) -> ir.Ref:
-    return ref if type(ref.offset) is int else ir.Ref(ref.buffer, ref.layout, -1)
-
-
-def _is_whole(ref: ir.Ref) -> bool:
-    return type(ref.offset) is int and ref.offset == 0
+                continue
+            uses = [each for each in refs if lives.get(each.buffer.memory) in (old, new)]
+            if all(each.layout is result.layout and identity(each.offset) == "0" for each in uses):
+                old.last, old.output = new.last, new.output
+                lives[result.buffer.memory] = old
+                break
 
 
 def _pack(lives: list[_Life], end: int) -> tuple[dict[_Life, tuple[int | None, int]], int]:
     """Largest first, each takes the tightest gap among those that are placed and alive with it."""
+    places: dict[_Life, tuple[int | None, int]]
     places = {life: (life.output, 0) for life in lives if life.output is not None}
     lenders = [life for life in places if life.size >= _LEAST_LENT_BYTES]
     rest = sorted((life for life in lives if life not in places), key=lambda life: (-life.size, life.first))

@@ -180,7 +180,7 @@ class Outcome:
                 ]
                 return Viewed(self._tensor(base), taken)
         edge = edge_of(tensor)
-        made = self._memory_of(tensor, tensor.__class__, requires_grad=bool(edge) and edge[0] is tensor)  # type: ignore[index]
+        made = self._memory_of(tensor, tensor.__class__, requires_grad=edge is not None and edge[0] is tensor)
         if made.requires_grad:
             self.sources[tensor, 0] = made
         elif edge:
@@ -211,7 +211,8 @@ class Outcome:
         if twin._node is not start._node and twin._node is not None:
             if shadow.cell.overlaps:
                 raise refusal(
-                    "this function writes a value that needs gradients into a tensor that overlaps another of its inputs.",
+                    "this function writes a value that needs gradients into a tensor that overlaps another "
+                    "of its inputs.",
                     "Pass the base of both, and take the views inside the function.",
                     self._place,
                 )

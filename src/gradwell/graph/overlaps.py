@@ -32,7 +32,8 @@ class OverlapCheck:
             for at, (start, size) in enumerate(zip(written + read, self._sizes))
             if size and start
         )
-        found, open_spans = set(), list[tuple[int, int]]()
+        found: set[tuple[int, int]] = set()
+        open_spans: list[tuple[int, int]] = []
         for start, end, at in spans:
             open_spans = [each for each in open_spans if each[0] > start]
             found.update(

@@ -44,7 +44,8 @@ class Printer:
         return ", ".join(map(self.name, values))
 
     def declare(self, value: Any) -> str:
-        return f"{self.name(value)}: {_type(value.layout) if isinstance(value, ir.Buffer) else value.stands_for.__name__}"
+        kind = _type(value.layout) if isinstance(value, ir.Buffer) else value.stands_for.__name__
+        return f"{self.name(value)}: {kind}"
 
     def line(self, node: ir.Node) -> str:
         match node:
@@ -54,7 +55,8 @@ class Printer:
                 ]
                 call = f"{primitive.name}({', '.join([*map(self.name, node.operands), *keywords])})"
                 if node.overwritten:
-                    return f"{self.listed(filter(None, node.results))} = {call} in place of {self.listed(node.overwritten)}"
+                    written = self.listed(filter(None, node.results))
+                    return f"{written} = {call} in place of {self.listed(node.overwritten)}"
                 return f"{', '.join(map(self.declare, ir.results_of(node)))} = {call}".removeprefix(" = ")
             case ir.Read():
                 return f"{self.declare(node.result)} = read({self.name(node.source)})"

@@ -1,7 +1,7 @@
 """The Python around a program's native call, written out as one flat function.
 
-It checks the tensors that the guards found, allocates the outputs, runs the program, and makes the result. For a
-small model this is a large part of a step, so nothing in it loops or looks anything up.
+It checks the tensors that the guards found, allocates the outputs, runs the program, and makes the result.
+For a small model this is a large part of a step, so nothing in it loops or looks anything up.
 """
 
 from __future__ import annotations
@@ -90,7 +90,8 @@ def _checks(captured: Captured, sizes: Mapping[int, int]) -> _Source:
     tensors = [f"t{at}" for at in range(len(inputs))]
     floats = [f"f{at}" for at in range(len(captured.floats))]
     source.lines.append(
-        f"({_listed([*tensors, *floats, *(f'o{at}' for at in range(len(captured.outcome.objects)))])}) = found"
+        f"({_listed([*tensors, *floats, *(f'o{at}' for at in range(len(captured.outcome.objects)))])}) = "
+        "found"
     )
     names, grads = (
         captured.tensor_names(),
@@ -110,10 +111,9 @@ def _checks(captured: Captured, sizes: Mapping[int, int]) -> _Source:
     _check_overlaps(source, inputs, sizes)
     if any("input" in sorts_in(number) for number, _ in captured.assumptions.conditions.values()):
         pairs = _listed(f"{each.serial}: float({name})" for each, name in zip(captured.floats, floats))
-        broken = f"{source.constant(captured.assumptions.broken_condition)}({{**{source.constant(sizes)}, {pairs}}})"
-        source.lines.append(
-            f"if (broken := {broken}) is not None: return {source.constant(Miss)}(repr(broken), 'has changed')"
-        )
+        find, known, miss = map(source.constant, (captured.assumptions.broken_condition, sizes, Miss))
+        source.lines.append(f"broken = {find}({{**{known}, {pairs}}})")
+        source.lines.append(f"if broken is not None: return {miss}(repr(broken), 'has changed')")
     return source
 
 
@@ -157,10 +157,8 @@ def _check_overlaps(source: _Source, inputs: Sequence[Input], sizes: Mapping[int
             for at in written
             for other in inputs[at].overlaps
         )
-        extents = (
-            [bytes_of(concrete(inputs[at].buffer.layout, sizes)) for at in group] for group in (written, read)
-        )
-        holds = source.constant(OverlapCheck(*extents, pairs).holds)  # type: ignore[call-arg]
+        extents = [bytes_of(concrete(inputs[at].buffer.layout, sizes)) for at in rank]
+        holds = source.constant(OverlapCheck(extents[: len(written)], extents[len(written) :], pairs).holds)
         source.miss_if(f"not {holds}(written, read)", "the overlap of its tensors", "has changed")
 
 
@@ -214,7 +212,8 @@ class _Builder:
             storage = counter = self.storages[memory]
             address = f"{storage}.address"
         address += f" + {self.name(offset)}" if offset else ""
-        return f"new_tensor({self.source.constant(self.program.sized(layout))}, {storage}, {address}, {counter}, {self.source.constant(kind)})"
+        layout, cls = map(self.source.constant, (self.program.sized(layout), kind))
+        return f"new_tensor({layout}, {storage}, {address}, {counter}, {cls})"
 
     def _assign(self, is_chosen: Callable[[Any], bool]) -> None:
         for each in filter(is_chosen, self.outcome.assignments):
@@ -273,7 +272,8 @@ class _Builder:
             return ("({})" if type(value) is tuple else "[{}]").format(
                 _listed(map(self.name, parts.values()))
             )
-        return f"rebuilt({constant(value)}, {{{_listed(f'{constant(key)}: {self.name(part)}' for key, part in parts.items())}}})"
+        items = _listed(f"{constant(key)}: {self.name(part)}" for key, part in parts.items())
+        return f"rebuilt({constant(value)}, {{{items}}})"
 
 
 def make_runner(captured: Captured, sizes: Mapping[int, int]) -> Callable[[tuple[Any, ...]], Any]:

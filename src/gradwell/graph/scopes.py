@@ -84,7 +84,7 @@ _HISTORY = ("_node", "_output", "_requires_grad", "_base_node")
 
 
 class Scope:
-    """A block that is being traced. It logs what it changes of older things, and `swap` undoes or redoes that."""
+    """A block that is being traced. It logs its changes to older things, and `swap` undoes or redoes them."""
 
     def __init__(self, parent: Scope | None, reverses: Scope | None = None) -> None:
         self.parent = parent

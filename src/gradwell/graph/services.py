@@ -15,8 +15,9 @@ from gradwell.graph.errors import refusal
 from gradwell.graph.gradients import TracedPass
 from gradwell.graph.guards import Watcher
 from gradwell.graph.rewriting import converted
-from gradwell.graph.symbols import Number, maximum, minimum, sorts_in
+from gradwell.graph.symbols import maximum, minimum, sorts_in
 from gradwell.graph.tracing import Trace, data_dependent_size
+from gradwell.ops.views import as_position
 
 
 class FullTrace(Trace):
@@ -49,7 +50,7 @@ class FullTrace(Trace):
         control.branch(self.grad_of(parameter)[1], then, dict)
 
     def from_array(self, array: np.ndarray, tensor: Tensor) -> Tensor:
-        """The tensor on an array's memory. An array that the function made is new at each call, so it is copied."""
+        """The tensor on an array. An array that the function made is new at each call, so it is copied."""
         owner: Any = array
         while owner is not None:
             if not self.watcher or self.watcher.is_outside(owner):
@@ -76,16 +77,8 @@ class FullTrace(Trace):
 
     def slice_range(self, part: slice, size: Any) -> tuple[Any, Any, int]:
         """The start, length and step of a slice."""
-        start, stop, step = (
-            each
-            if each is None or isinstance(each, Number)
-            else control.as_number(each)
-            if isinstance(each, Tensor)
-            else operator.index(each)
-            for each in (part.start, part.stop, part.step)
-        )
-        step = 1 if step is None else operator.index(step)
-        start, stop = _bound(start, 0, size), _bound(stop, size, size)
+        start, stop = _bound(part.start, 0, size), _bound(part.stop, size, size)
+        step = 1 if part.step is None else operator.index(part.step)
         if "register" in sorts_in(start) | sorts_in(stop):
             if "register" in sorts_in(stop - start):
                 raise data_dependent_size()
@@ -94,13 +87,15 @@ class FullTrace(Trace):
 
 
 def _bound(given: Any, default: Any, size: Any) -> Any:
-    if given is None or "register" in sorts_in(given):
-        return default if given is None else given
+    if given is None:
+        return default
+    if "register" in sorts_in(given := as_position(given)):
+        return given
     return maximum(given + size, 0) if given < 0 else minimum(given, size)
 
 
 def _cut_short(start: int, stop: int, size: int) -> IndexError:
     return IndexError(
-        f"the slice {start}:{stop} is out of bounds for size {size}. In a graph, a slice whose bounds are computed "
-        "from data or from a loop's counter must lie between 0 and the size."
+        f"the slice {start}:{stop} is out of bounds for size {size}. In a graph, a slice whose bounds are "
+        "computed from data or from a loop's counter must lie between 0 and the size."
     )

@@ -24,7 +24,7 @@ _MOST_PLANS = 128  # sets of sizes, for one run
 
 
 class Run:
-    """The computation of some tensors. It writes what their own operations write in place, and nothing else."""
+    """The computation of some tensors, with the writes in place that are part of it."""
 
     def __init__(self, definition: Definition, fetches: Sequence[Tensor]) -> None:
         self._definition = definition
@@ -35,19 +35,19 @@ class Run:
         body = remove_dead_code(whole, keeps_effects=False)
         # A draw has to move its generator on, although no fetch reads that.
         outside = definition.outside()
-        read = ir.free_values(body.nodes, body.outputs)
+        read = set(ir.free_values(body.nodes, body.outputs))
         made = [
             value for node in whole.nodes for value in ir.results_of(node) if isinstance(value, ir.Buffer)
         ]
-        final = {each.memory: each for each in made if each.memory in outside and each.memory in set(read)}
+        final = {each.memory: each for each in made if each.memory in outside and each.memory in read}
         body = optimize(
             remove_dead_code(replace(whole, outputs=(*wanted, *final.values())), keeps_effects=False)
         )
         self._written = [outside[memory] for memory in final]
-        read = ir.free_values([*body.prelude, *body.nodes], body.outputs)
+        read = set(ir.free_values([*body.prelude, *body.nodes], body.outputs))
         needed = {each for node in ir.walk([*body.prelude, *body.nodes]) for each in _sizes_in(node)}
-        self._outside = {buffer: outside[buffer] for buffer in read if buffer in outside}
-        fed = [buffer for buffer in definition.placeholders if buffer in set(read)]
+        self._outside = {buffer: tensor for buffer, tensor in outside.items() if buffer in read}
+        fed = [buffer for buffer in definition.placeholders if buffer in read]
         for buffer in definition.placeholders:  # or one may be wanted only for its shape
             known = {serial for each in fed for size in each.layout.shape for serial in symbols_in(size)}
             if any(
@@ -60,7 +60,7 @@ class Run:
         self._body = replace(body, inputs=(*fed, *self._outside))
         self._program = lru_cache(_MOST_PLANS)(self._plan)
 
-    def _plan(self, named: tuple[tuple[Dimension, int], ...]) -> tuple[Program, dict[int, int]]:
+    def _plan(self, named: tuple[tuple[Dimension, int], ...]) -> Program:
         assumptions = self._definition.assumptions
         sizes = {self._definition.sizes[name].serial: size for name, size in named}
         if 0 in sizes.values():
@@ -70,7 +70,7 @@ class Run:
             wanted = assumptions.conditions[broken.serial][1]
             raise ValueError(f"The graph needs {broken!r} to be {wanted}, but {found}.")
         assumptions.check_rules(sizes)
-        return Program(self._body, sizes), sizes
+        return Program(self._body, sizes)
 
     def __call__(self, feeds: Mapping[Tensor, Any]) -> list[Tensor]:
         named: dict[Dimension, int] = {}
@@ -89,7 +89,7 @@ class Run:
                     f"The graph was built on a tensor of {buffer.layout}, which is now {tensor._layout}."
                 )
         homes = dict(zip(self._body.inputs, [*given, *self._outside.values()]))
-        program, sizes = self._program(tuple(named.items()))
+        program = self._program(tuple(named.items()))
         storages = {memory: make() for memory, make in zip(program.made, program.makers)}
         for tensor in self._written:
             tensor._counter.version += 1
@@ -136,7 +136,7 @@ class Session:
                 "A Session runs a graph that was built inside `with graph.as_default():`. Pass that graph."
             )
         self.graph, self._definition = graph, graph._definition
-        self._runs: dict[tuple[int, ...], tuple[Run, Sequence[Tensor]]] | None = {}
+        self._runs: dict[tuple[int, ...], tuple[Run, list[Tensor]]] | None = {}
 
     def __enter__(self) -> Self:
         return self
@@ -150,8 +150,8 @@ class Session:
     def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
         """The values of a tensor, or of nested lists, tuples and dicts of them, as NumPy arrays.
 
-        `feed_dict` has a value for each placeholder that they need, under the placeholder or its name. All see
-        the variables as they were before the run, and the assignments among them land at its end.
+        `feed_dict` has a value for each placeholder that they need, under the placeholder or its name. All
+        see the variables as they were before the run, and the assignments among them land at its end.
         """
         if self._runs is None:
             raise RuntimeError("This Session is closed.")

@@ -1,8 +1,9 @@
 """How a tensor from outside takes part in a trace.
 
-For the length of the trace its class is a subclass whose slots are properties. The tracing thread finds a traced
-twin behind them, and every other thread the tensor itself. So the tensor keeps its identity, the trace learns
-what was read, and what was set (`.grad`, `.data`, history) is left on the twin, to be repeated after each call.
+For the length of the trace its class is a subclass whose slots are properties. The tracing thread finds a
+traced twin behind them, and every other thread the tensor itself. So the tensor keeps its identity, the trace
+learns what was read, and what was set (`.grad`, `.data`, history) is left on the twin, to be repeated after
+each call.
 """
 
 from __future__ import annotations
@@ -41,7 +42,8 @@ class Boundary(Node):
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Any:
         raise refusal(
             "this gradient would flow into operations that ran before the captured function was called.",
-            "Move those inside the function, pass their result with `.detach()`, or call `backward()` outside.",
+            "Move those inside the function, pass their result with `.detach()`, or call `backward()` "
+            "outside.",
         )
 
 
@@ -113,7 +115,8 @@ class Shadow:
         return twin
 
     def _find_overlaps(self) -> None:
-        # The allocator's memory overlaps only its own storage, and memory from elsewhere can overlap anything.
+        # The allocator's memory overlaps only its own storage, and memory from elsewhere can overlap
+        # anything.
         storage, groups = self.real("_storage"), self.trace.shadows_by_storage
         key = storage if isinstance(storage, PooledStorage) else None
         for group in groups.values() if key is None else (groups.get(key, ()), groups.get(None, ())):
@@ -127,7 +130,7 @@ class Shadow:
         with _swapping:
             _traces_watching[id(self.tensor)] += 1
             if _traces_watching[id(self.tensor)] == 1:
-                _set_class(self.tensor, _shadowed(type(self.tensor)))
+                _set_class(self.tensor, _shadowed(type(self.tensor)))  # type: ignore[arg-type]
 
     def remove(self) -> None:
         with _swapping:

@@ -66,7 +66,7 @@ class Number(Symbolic):
             self.symbols.update(symbols_in(operand))
         _by_serial[self.serial] = self
 
-    __class__ = property(lambda self: self.stands_for)  # type: ignore[assignment]
+    __class__ = property(lambda self: self.stands_for)
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
@@ -82,7 +82,7 @@ class Number(Symbolic):
     __xor__ = __rxor__ = _binary("xor")
     __lt__, __gt__ = _binary("lt"), _binary("lt", True)
     __le__, __ge__ = _binary("le"), _binary("le", True)
-    __eq__ = _binary("eq")  # type: ignore[assignment]
+    __eq__ = _binary("eq")
 
     def __ne__(self, other: Any) -> Any:
         equal = self.__eq__(other)

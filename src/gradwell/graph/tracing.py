@@ -69,7 +69,7 @@ class Trace:
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:
-        """Record into a block, or go on with one. What it changed of older things is undone on the way out."""
+        """Record into a block, or go on with one. Its changes to older things are undone on the way out."""
         outer = self.scope
         scope.swap(self._swap_grad)
         self.scope, scope.is_open = scope, True
@@ -165,7 +165,7 @@ class Trace:
         return value.item() if isinstance(value, np.generic) else self.number(value)
 
     def _visible(self, value: Any, home: Scope | None) -> Any:
-        """A value of a finished block can be read by that block's gradient: from the tape, if it is in a loop."""
+        """A finished block's gradient can read its values: from the tape, if it is in a loop."""
         if home is None or home.is_open:
             return value
         mirrors: dict[Scope | None, Scope] = {}
@@ -174,7 +174,8 @@ class Trace:
             mirrors[scope.reverses], scope = scope, scope.parent
         if home not in mirrors:
             raise refusal(
-                "this tensor was computed in a branch, a loop or a graph that has ended, and has no value here.",
+                "this tensor was computed in a branch, a loop or a graph that has ended, and has no value "
+                "here.",
                 "Pass it out in a variable or a result.",
             )
         while home and not home.is_open and not home.save:
@@ -346,7 +347,8 @@ def ambiguous_write(place: Any) -> CaptureError:
     return refusal(
         "this writes in place to a tensor that, on some paths through a branch or a loop, is also another "
         "tensor that is still in use.",
-        "Write `x = x + y` in place of `x += y`, or give the variable a `.clone()` before the branch or loop.",
+        "Write `x = x + y` in place of `x += y`, or give the variable a `.clone()` before the branch or "
+        "loop.",
         place,
     )
 
@@ -362,8 +364,8 @@ def _host_read() -> CaptureError:
     if name == "__bool__":
         return refusal(
             "Python needs the truth of a tensor here, which has no value while the graph is captured.",
-            "An `if` or a `while` on a tensor is captured where the function's source is in a file or a notebook "
-            "cell. Elsewhere, use gw.cond, gw.while_loop or gw.where.",
+            "An `if` or a `while` on a tensor is captured where the function's source is in a file or a "
+            "notebook cell. Elsewhere, use gw.cond, gw.while_loop or gw.where.",
         )
     spelled = {"__array__": "NumPy", "__format__": "formatting"}.get(name, f"`{name.strip('_')}()`")
     return refusal(

@@ -1,9 +1,9 @@
 """The driver: the kernel that runs a whole graph, by calling the other kernels as a table says.
 
-The table is data, so a new graph, or a new size of one, needs no machine code for its driver. An instruction is
-four int64 words: its operation, a target and two sources, which are registers unless noted. A register holds an
-address, an integer, a bool or the bits of a float64. Register 0 is zero, and register 1 is the position in the
-table: where to start, and afterwards where the driver stopped or a kernel failed.
+The table is data, so a new graph, or a new size of one, needs no machine code for its driver. An instruction
+is four int64 words: its operation, a target and two sources, which are registers unless noted. A register
+holds an address, an integer, a bool or the bits of a float64. Register 0 is zero, and register 1 is the
+position in the table: where to start, and afterwards where the driver stopped or a kernel failed.
 """
 
 from typing import Any, NoReturn

@@ -30,7 +30,7 @@ _GLOBALS: Any = Field(vars(FunctionType)["__globals__"])
 
 
 class Snapshot:
-    def __init__(self, on_tensor: Callable[[Tensor], None], stand_ins: StandIns) -> None:
+    def __init__(self, on_tensor: Callable[[Tensor], object], stand_ins: StandIns) -> None:
         self.on_tensor, self.stand_ins = on_tensor, stand_ins
         self.reach = Reach()
         self.kind_of = self.reach.kind_of

@@ -33,7 +33,7 @@ class Watcher:
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        on_tensor: Callable[[Tensor], None],
+        on_tensor: Callable[[Tensor], object],
         stand_ins: StandIns,
     ) -> None:
         self._snapshot = snapshot = Snapshot(on_tensor, stand_ins)

@@ -1,8 +1,8 @@
-"""Fusion: elementwise nodes that feed each other become one kernel, which keeps what lies between in registers.
+"""Fusion: elementwise nodes that feed each other become one kernel, with no memory between them.
 
-A block is read in order. Each elementwise node starts a group, and takes in the groups that made its operands,
-if that is legal (`_obstacle`) and worth it (`_drawback`). The merged group runs where the later one stood if the
-earlier can wait that long, and else where the earlier stood.
+A block is read in order. Each elementwise node starts a group, and takes in the groups that made its
+operands, if that is legal (`_obstacle`) and worth it (`_drawback`). The merged group runs where the later one
+stood if the earlier can wait that long, and else where the earlier stood.
 """
 
 from __future__ import annotations
@@ -121,7 +121,7 @@ class _Block:
 
     def _meeting_place(self, earlier: _Group, later: _Group) -> int | None:
         def stays_clear(group: _Group) -> bool:
-            """Whether nothing after the earlier group has touched what this one writes, or written what it reads."""
+            """Whether nothing since the earlier group conflicts with this one."""
             return all(self.last_use.get(each, -1) <= earlier.position for each in group.writes) and all(
                 self.last_write.get(each, -1) <= earlier.position for each in group.reads
             )
@@ -157,7 +157,7 @@ def _is_same_walk(a: Layout, b: Layout) -> bool:
 
 
 def _on_one_grid(earlier: list[ir.Apply], later: list[ir.Apply], edge: ir.Buffer) -> list[ir.Apply]:
-    """All the members. If a view lies between the groups, and one is flat, that one takes the other's shape."""
+    """All the members. Where a view lies between the groups, a flat one takes the other's shape."""
     written, read = (
         next(r.layout for m in side for r in _refs(m) if r.buffer is edge) for side in (earlier, later)
     )

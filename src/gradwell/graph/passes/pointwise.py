@@ -1,4 +1,4 @@
-"""Work that is done element by element, as formulas that can be strung together and compiled into one kernel."""
+"""Work that is done element by element, as formulas that can be strung together into one kernel."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _function_and_types(node: ir.Apply) -> tuple[Callable[..., Any], list[DType]
 
 
 class FormulaBuilder:
-    """Strings nodes together. `fills` has the number of which some buffers are full, and those aren't read."""
+    """Strings nodes together. A buffer in `fills` is full of that number, and isn't read."""
 
     def __init__(self, fills: dict[ir.Buffer, Any]) -> None:
         self.fills = fills
@@ -106,10 +106,9 @@ class FormulaBuilder:
     def finish(self, outputs: Sequence[ir.Buffer]) -> Callable[..., Any]:
         """The function from the inputs to these results."""
         results = [ref for _, _, refs in self._steps for ref in refs]
-        if any(ref.layout.dtype is dtypes.float64 for ref in results):
-            # A kernel takes its literals as float64 only if an argument is.
-            if all(dtype is not dtypes.float64 for _, dtype in self.inputs.values()):
-                self._key(0.0, dtypes.float64)
+        is_double = any(ref.layout.dtype is dtypes.float64 for ref in results)
+        if is_double and all(dtype is not dtypes.float64 for _, dtype in self.inputs.values()):
+            self._key(0.0, dtypes.float64)  # a kernel takes its literals as float64 only if an argument is
         positions = {key: at for at, key in enumerate([*self.inputs, *(ref.buffer for ref in results)])}
         steps = [
             Step(

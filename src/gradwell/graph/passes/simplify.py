@@ -92,14 +92,10 @@ def share_values(body: ir.Body) -> ir.Body:
 
     def share(node: ir.Apply, known: ChainMap[Any, ir.Apply], is_outermost: bool) -> None:
         results, source = [each.buffer for each in node.results if each], node.operands[0]
-        if (
-            node.primitive is CONVERT
-            and source.layout is results[0].layout
-            and source.buffer.memory not in rewritten
-        ):
-            if results[0] not in pinned and is_outermost:
-                standing_in[results[0]] = source.buffer, source.offset
-                return
+        is_copy = node.primitive is CONVERT and source.layout is results[0].layout
+        if is_copy and is_outermost and source.buffer.memory not in rewritten and results[0] not in pinned:
+            standing_in[results[0]] = source.buffer, source.offset
+            return
         operands = [
             (x.buffer, x.layout, identity(x.offset)) if isinstance(x, ir.Ref) else identity(x)
             for x in node.operands

@@ -9,8 +9,8 @@ from typing import Any
 def with_captured_forward(module: Any, capture: Callable[[Any], Any]) -> Any:
     """A module of a subclass, with the very same attributes, whose `forward` is captured.
 
-    So the two have one state dict, one `training` flag and one set of hooks, and a method that calls `self(x)`
-    runs the graph.
+    So the two have one state dict, one `training` flag and one set of hooks, and a method that calls
+    `self(x)` runs the graph.
     """
     original = getattr(type(module), "_orig_mod", module)
     base, forward = type(original), capture(original.forward)
