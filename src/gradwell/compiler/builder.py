@@ -36,6 +36,7 @@ class OpenBlock:
     parameters: tuple[Value, ...] = ()
     statements: list[ir.Statement] = field(default_factory=list)
     computed: dict[tuple[Any, ...], Value] = field(default_factory=dict)
+    checked: set[Value] = field(default_factory=set)  # conditions that hold from here on
 
     def close(self, results: Sequence[Value] = ()) -> ir.Block:
         return ir.Block(self.parameters, tuple(self.statements), tuple(results))
@@ -104,6 +105,12 @@ class Builder:
         result = self._blocks[-1].computed[key] = Value(type)
         self.add(ir.Compute(self.position, result, operation, operands))
         return result
+
+    def check(self, condition: Value, exception: str, message: str, values: tuple[Value, ...]) -> None:
+        """A check, unless no path comes here without having passed one of the same condition."""
+        if not any(condition in block.checked for block in self._blocks):
+            self._blocks[-1].checked.add(condition)
+            self.add(ir.Check(self.position, condition, exception, message, values))
 
     def _simplify(self, operation: str, operands: tuple[Value, ...], type: Type) -> Value | None:
         numbers = list(map(known, operands))

@@ -90,22 +90,27 @@ def _shared(text: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _definitions_by_line(text: str) -> dict[int, list[Definition]]:
-    found: dict[int, list[Definition]] = {}
+def _tree(text: str) -> ast.Module:
     try:
-        tree = ast.parse(text)
+        return ast.parse(text)
     except SyntaxError:  # the function only claims to come from this file
-        return found
-    for node in ast.walk(tree):
-        if isinstance(node, Definition):
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            found.setdefault(first, []).append(node)
-    return found
+        return ast.Module([], [])
+
+
+def _first_line(node: Any) -> int:
+    return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+
+
+@lru_cache(maxsize=4096)
+def _definitions_at(text: str, line: int) -> list[Definition]:
+    holders = [node for node in _tree(text).body if _first_line(node) <= line <= (node.end_lineno or line)]
+    nodes = (node for holder in holders for node in ast.walk(holder))
+    return [node for node in nodes if isinstance(node, Definition) and _first_line(node) == line]
 
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    candidates = _definitions_by_line(file_source(function)).get(code.co_firstlineno, [])
+    candidates = _definitions_at(file_source(function), code.co_firstlineno)
     # Outer lambdas come first, and the innermost that holds all the instructions is the one.
     for node in reversed(candidates):
         if node.name == code.co_name if isinstance(node, ast.FunctionDef) else _is_source_of(node, code):

@@ -14,6 +14,7 @@ from gradwell.compiler.target import Target
 from gradwell.compiler.types import float64, int64
 
 _CONTEXT = "{" + ", ".join(CONTEXT_FIELDS.values()) + "}"
+_PAIR = "{i64, i64}"
 _STACK_SCRATCH_BYTES = 2048  # a frame of more than a page would call a probing routine on Windows
 _ITERATIONS_BETWEEN_POLLS = 1 << 16
 _JOBS_BETWEEN_POLLS = 64  # a threaded loop counts as many iterations
@@ -27,6 +28,7 @@ class Module:
     definitions: list[str] = field(default_factory=list)
     declarations: dict[str, str] = field(default_factory=dict)
     checks: list[ir.Check] = field(default_factory=list)  # by the number that a failure reports
+    has_divmod: bool = False
 
     @property
     def text(self) -> str:
@@ -54,12 +56,30 @@ def write_module(function: ir.Function, symbol: str, target: Target) -> Module:
     return module
 
 
+def _divmod_definition(module: Module) -> str:
+    writer = Writer(module.declarations)
+    quotient, remainder = (instructions.divide(writer, name, int64, "%a", "%b") for name in ("floordiv", "mod"))
+    half = writer.let(f"insertvalue {_PAIR} poison, i64 {quotient}, 0")
+    writer.do(f"ret {_PAIR} {writer.let(f'insertvalue {_PAIR} {half}, i64 {remainder}, 1')}")
+    header = f"define internal {_PAIR} @divmod(i64 %a, i64 %b) noinline nounwind willreturn memory(none) {{"
+    return "\n".join([header, *writer.lines, "}"])
+
+
+def _is_hot(body: ir.Block) -> bool:
+    """Whether a call would slow this loop: it is innermost, or its vectors would have to be spilled."""
+    is_innermost = not any(isinstance(statement, ir.For | ir.While) for statement in ir.walk(body))
+    return is_innermost or any(value.type.is_vector for value in body.parameters)
+
+
 class _Function(Writer):
     def __init__(self, module: Module) -> None:
         super().__init__(module.declarations)
         self.module = module
-        self._countdown = self.stack_slot("i64")
-        self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
+        self._in_hot_loop = False
+        self._divisions: dict[tuple[str, str], str] = {}  # by basic block and operands
+        if module.interruptible:
+            self._countdown = self.stack_slot("i64")
+            self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
 
     def finish(self, header: str) -> None:
         body = ["entry:", *self.entry, *self.lines, f"  ret i32 {Status.OK}"]
@@ -102,6 +122,8 @@ class _Function(Writer):
         match statement:
             case ir.Compute(operation="threads"):
                 self.names[statement.result] = self.let(f"load i64, ptr {self.context_field('threads')}")
+            case ir.Compute(operation="floordiv" | "mod") if self._divides_out_of_line(statement):
+                self.names[statement.result] = self._call_divmod(statement)
             case ir.Compute():
                 self.names[statement.result] = instructions.compute(self, statement, self.module.target)
             case ir.Load():
@@ -132,6 +154,20 @@ class _Function(Writer):
                     body, [self.name(value) for value in statement.initial], lambda state: state[0], list
                 )
                 self.names.update(zip(statement.results, map(self.name, body.parameters)))
+
+    def _divides_out_of_line(self, division: ir.Compute) -> bool:
+        """Kernels cut up their work with dozens of divisions. Inline, they take a sixth of LLVM's time."""
+        return division.result.type is int64 and known(division.operands[1]) is None and not self._in_hot_loop
+
+    def _call_divmod(self, division: ir.Compute) -> str:
+        if not self.module.has_divmod:
+            self.module.has_divmod = True
+            self.module.definitions.append(_divmod_definition(self.module))
+        operands = ", ".join(map(self.typed, division.operands))
+        if (self.label, operands) not in self._divisions:
+            self._divisions[self.label, operands] = self.let(f"call {_PAIR} @divmod({operands})")
+        pair = self._divisions[self.label, operands]
+        return self.let(f"extractvalue {_PAIR} {pair}, {int(division.operation == 'mod')}")
 
     def _allocate(self, statement: ir.Allocate) -> str | None:
         """Define the scratch, and return its name if it came from the host and not from the stack."""
@@ -187,7 +223,9 @@ class _Function(Writer):
         self.names.update(zip(body.parameters, state))
         self.do(f"br i1 {test(state)}, label %{inside}, label %{done}")
         self.begin(inside)
+        outer, self._in_hot_loop = self._in_hot_loop, _is_hot(body)
         following = advance(self.block(body))
+        self._in_hot_loop = outer
         if self.module.interruptible:
             self._poll_now_and_then()
         self.lines[phi_line:phi_line] = [

@@ -89,7 +89,7 @@ def _integer_operation(
                 if operation == "mod":
                     return writer.let(f"and {text} {a}, {literal(divisor - 1, type)}")
                 return _shift(writer, "shr", type, a, literal(divisor.bit_length() - 1, type))
-            return _divide(writer, operation, type, a, b)
+            return divide(writer, operation, type, a, b)
     return writer.let(f"{operation} {text} {a}, {b}")
 
 
@@ -108,7 +108,7 @@ def _shift(writer: Writer, operation: str, type: Type, value: str, amount: str) 
     return writer.let(f"select {flags} {fits}, {text} {shifted}, {text} zeroinitializer")
 
 
-def _divide(writer: Writer, operation: str, type: Type, a: str, b: str) -> str:
+def divide(writer: Writer, operation: str, type: Type, a: str, b: str) -> str:
     """Python's `//` or `%`. The divisors that can raise a signal, 0 and -1, never reach the instruction."""
     let, text, flags = writer.let, llvm_type(type), llvm_type(boolean.with_lanes(type.lanes))
     one = literal(1, type)

@@ -167,4 +167,4 @@ class Arithmetic:
         condition = self.value(condition)
         if not known(condition):
             integers = tuple(self.index(value, "a value in an error message") for value in values)
-            self.builder.add(ir.Check(self.builder.position, condition, exception, message, integers))
+            self.builder.check(condition, exception, message, integers)

@@ -173,7 +173,7 @@ def _prepare(
     depth = even_block(filters.inputs, _WINOGRAD_DEPTH, target.lanes(dtype))
     padding = axes[0].padding, axes[1].padding
     return replace(
-        winograd.convolve.prepare(*operands, padding, boxes, depth, shares_filters), fallback=directly
+        winograd.convolve.prepare(*operands, padding, boxes, depth, int(shares_filters)), fallback=directly
     )
 
 

@@ -72,12 +72,13 @@ def convolve(
     padding: tuple[int, int],
     boxes: Boxes,
     depth: int,
-    shares_filters: bool,
+    shares_filters: int,
 ) -> None:
     """A task spreads the input of one box, and multiplies it by a strip of filters at a time.
 
     The products are `depth` input channels deep. With `shares_filters`, all the filters are spread first.
     Without it each task spreads its own, six positions at a time, and they never leave its L2 cache.
+    It is a run-time flag, since one network often needs both.
     """
     dtype = out.data.dtype
     panel = target().tile_columns(dtype)
@@ -96,14 +97,14 @@ def convolve(
     def shared_part(group: int, first_output: int, layer: int) -> Buffer:
         return shared + ((group * strips + first_output // strip) * layers + layer) * POSITIONS * filter_step
 
-    if shares_filters:
-        shared = scratch(dtype, filters.groups * strips * layers * POSITIONS * filter_step)
-        for group, index, layer in tasks(filters.groups, strips, layers, cost=depth * strip * 8):
-            part, packed = part_of(group, index * strip, layer), scratch(dtype, _TAPS * depth * strip)
-            _pack_filters(filters, part, packed)
-            for row in range(POINTS):
-                spread = shared_part(group, index * strip, layer) + row * POINTS * filter_step
-                _spread_filters(packed, part, row, spread, filter_step)
+    shared_layers = layers if shares_filters else 0
+    shared = scratch(dtype, filters.groups * strips * shared_layers * POSITIONS * filter_step)
+    for group, index, layer in tasks(filters.groups, strips, shared_layers, cost=depth * strip * 8):
+        part, packed = part_of(group, index * strip, layer), scratch(dtype, _TAPS * depth * strip)
+        _pack_filters(filters, part, packed)
+        for row in range(POINTS):
+            spread = shared_part(group, index * strip, layer) + row * POINTS * filter_step
+            _spread_filters(packed, part, row, spread, filter_step)
 
     block_outputs = block_for_threads(filters.outputs, filters.outputs, strip, boxes.total() * filters.groups)
     cycles = _most_tiles(boxes) * POSITIONS * filters.inputs * block_outputs // panel
@@ -113,8 +114,9 @@ def convolve(
         box = boxes.at(index)
         inputs = scratch(dtype, layers * POSITIONS * input_step)
         products = scratch(dtype, POSITIONS * product_step)
-        if not shares_filters:
-            packed, own = scratch(dtype, _TAPS * depth * strip), scratch(dtype, POINTS * filter_step)
+        packed, own = [
+            scratch(dtype, 0 if shares_filters else size) for size in (_TAPS * depth * strip, POINTS * filter_step)
+        ]
         for layer in range(layers):
             thickness = min(depth, filters.inputs - layer * depth)
             for first in range(0, thickness, _STRIP):
