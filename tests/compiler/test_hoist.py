@@ -49,6 +49,14 @@ def repeated(x, out, n):
     out[0] = total
 
 
+def nested(x, out, n):
+    total = 0.0
+    for _ in range(n):
+        for _ in range(2):
+            total += x[0]
+    out[0] = total
+
+
 def on_lanes(x, out, n):
     total = 0.0
     for _ in lanes(n):
@@ -56,7 +64,7 @@ def on_lanes(x, out, n):
     out[0] = total
 
 
-@pytest.mark.parametrize("function", [counted, repeated, on_lanes])
+@pytest.mark.parametrize("function", [counted, repeated, nested, on_lanes])
 def test_a_load_leaves_a_loop_that_only_reads_and_runs_only_if_the_loop_does(function):
     assert "Load" not in inside_first_loop(function, FLOATS, FLOATS, 9)
     x, out = np.array([3], "float32"), np.ones(1, "float32")
@@ -64,6 +72,13 @@ def test_a_load_leaves_a_loop_that_only_reads_and_runs_only_if_the_loop_does(fun
     assert out[0] == 0
     Kernel(function)(buffer_of(x), buffer_of(out), 37)
     assert out[0] == 222
+
+
+@pytest.mark.parametrize("function", [counted, repeated, nested])
+def test_a_load_stays_where_a_signal_handler_can_run(function):
+    lowered = lower(Kernel(function, is_users=True).translate(FLOATS, FLOATS, 9, target=X86_64), X86_64)
+    loop = next(s for s in ir.walk(lowered.body) if isinstance(s, ir.For | ir.While))
+    assert any(isinstance(s, ir.Load) for s in ir.walk(loop.body))
 
 
 def test_a_load_stays_in_a_loop_that_writes():

@@ -1,5 +1,7 @@
 """The printer, the verifier, and the shape of vectorised code."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -109,12 +111,30 @@ def made(*statements):
         ([ir.Check(HERE, COUNT, "ValueError", "")], "`Check` doesn't take"),
         ([ir.If(HERE, (NEW,), FLAG, EMPTY, EMPTY)], "`If` doesn't take"),
         ([ir.For(HERE, (), COUNT, COUNT, COUNT, (), EMPTY)], "`For` doesn't take"),
+        ([ir.Invoke(HERE, 0, ())], "`Invoke` doesn't take"),
         ([ir.While(HERE, (), (), EMPTY)], "`While` doesn't take"),
     ],
 )
 def test_the_verifier_refuses_malformed_ir(statements, problem):
     with pytest.raises(KernelError, match=problem):
         verify(made(*statements))
+
+
+def test_the_verifier_matches_a_subroutines_arguments_with_its_parameters():
+    callee = ir.Function("callee", ir.Block((NEW,), (), ()))
+    verify(replace(made(ir.Invoke(HERE, 0, (COUNT,))), subroutines=(callee,)))
+    with pytest.raises(KernelError, match="`Invoke` doesn't take"):
+        verify(replace(made(ir.Invoke(HERE, 0, (REAL,))), subroutines=(callee,)))
+
+
+def test_a_check_is_dropped_only_where_it_has_already_held():
+    def divide(x, a, b):
+        if a > 0:
+            x[0] = a // b
+        x[1] = a // b
+        x[2] = a % b
+
+    assert sum(isinstance(s, ir.Check) for s in ir.walk(Kernel(divide).translate(FLOATS, 1, 2).body)) == 2
 
 
 def test_an_instruction_that_the_target_lacks_is_refused_before_llvm():

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from gradwell.compiler.backend.elf import undefined_symbols
 from gradwell.compiler.pipeline import compile_function
 from gradwell.compiler.target import AVX512, NEON
+from gradwell.runtime.kernel import Kernel
 from tests.compiler.random_kernels import random_arguments, random_source
 from tests.compiler.running import assert_matches_python, load_source, users
 
@@ -19,6 +21,14 @@ def function(seed, tmp_path, monkeypatch):
 
 def test_a_random_kernel_gives_what_python_gives(function, seed):
     assert_matches_python(function, lambda: random_arguments(seed))
+
+
+def test_a_random_kernel_gives_the_same_when_compiled_as_the_librarys_own(function, seed):
+    expected, actual = random_arguments(seed), random_arguments(seed)
+    users(function)(*expected)
+    Kernel(function)(*actual)
+    for pair in zip(actual, expected):
+        np.testing.assert_array_equal(*pair)
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.name)

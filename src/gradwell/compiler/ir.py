@@ -147,6 +147,15 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
+class Invoke:
+    """Run one of the kernel's `subroutines`, on this thread. Its failure is ours."""
+
+    position: Position
+    subroutine: int
+    arguments: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class If:
     position: Position
     results: tuple[Value, ...]
@@ -186,7 +195,9 @@ class While:
     body: Block
 
 
-Statement = Compute | Load | Store | Accumulate | Prefetch | Allocate | Check | Call | If | For | While
+Statement = (
+    Compute | Load | Store | Accumulate | Prefetch | Allocate | Check | Call | Invoke | If | For | While
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +205,7 @@ class Function:
     name: str
     body: Block
     interruptible: bool = False  # serial loops look for Ctrl-C too, not only the thread pool
+    subroutines: tuple[Function, ...] = ()  # each may invoke those before it, and has none of its own
 
 
 def operands_of(statement: Statement) -> tuple[Value, ...]:
@@ -214,6 +226,8 @@ def operands_of(statement: Statement) -> tuple[Value, ...]:
             read = (statement.condition, *statement.values)
         case Call():
             read = (statement.address, statement.buffer, statement.offset)
+        case Invoke():
+            return statement.arguments
         case If():
             read = (statement.condition,)
         case For():

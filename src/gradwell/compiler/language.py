@@ -11,8 +11,8 @@ Python numbers adapt to the typed value that they meet, so `x * 0.5` is float32 
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ Buffer: TypeAlias = Any
 Array: TypeAlias = Any
 Number: TypeAlias = Any  # a scalar, or a vector of scalars
 Vector: TypeAlias = Any
+
+_Procedure = TypeVar("_Procedure", bound=Callable[..., None])
 
 
 def _compiled_only(name: str) -> NoReturn:
@@ -59,6 +61,15 @@ def lanes(*bounds: int, vectors: int = 1) -> Iterable[int]:
 def unroll(*bounds: int) -> Iterable[int]:
     """A `range` of constant bounds whose body is compiled once for each index, as it is over a tuple."""
     return range(*bounds)
+
+
+def out_of_line(function: _Procedure) -> _Procedure:
+    """Compile a long function once in a kernel, however often it is called, rather than inlining it.
+
+    Its int arguments become run-time values, it returns nothing, and its loops stay on the caller's thread.
+    """
+    vars(function)["is_out_of_line"] = True
+    return function
 
 
 def select(condition: Number, if_true: Number, if_false: Number) -> Number:

@@ -1,6 +1,6 @@
 """The stages from kernel IR to an object file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradwell.compiler import ir
 from gradwell.compiler.backend.functions import write_module
@@ -30,7 +30,11 @@ class Compiled:
 def lower(function: ir.Function, target: Target) -> ir.Function:
     """The function as the back end takes it: scheduled, vectorised, tidied and verified."""
     verify(function)
-    function = hoist(vectorize(hoist(schedule(function)), target))
+    function = schedule(function)
+    kernel, *subroutines = [
+        hoist(vectorize(hoist(each), target)) for each in (function, *function.subroutines)
+    ]
+    function = replace(kernel, subroutines=tuple(subroutines))
     verify(function)
     return function
 

@@ -6,8 +6,13 @@ from gradwell.compiler import ir
 
 
 def format_function(function: ir.Function) -> str:
+    parts = [_format(f"subroutine {i} ", each) for i, each in enumerate(function.subroutines)]
+    return "\n".join([*parts, _format("kernel ", function)])
+
+
+def _format(kind: str, function: ir.Function) -> str:
     printer = _Printer()
-    header = f"kernel {function.name}({printer.declare(function.body.parameters)}):"
+    header = f"{kind}{function.name}({printer.declare(function.body.parameters)}):"
     return "\n".join([header, *printer.block(function.body)])
 
 
@@ -58,6 +63,8 @@ class _Printer:
                 return [f"prefetch {self.element(statement)}"]
             case ir.Call(address=address):
                 return [f"call {self.name(address)}, {self.element(statement)}"]
+            case ir.Invoke(subroutine=subroutine, arguments=arguments):
+                return [f"invoke {subroutine}({self.names(arguments)})"]
             case ir.Allocate(count=count):
                 return [f"scratch {self.name(count)}"]
             case ir.Check(condition=condition, exception=exception, message=message, values=values):

@@ -103,9 +103,20 @@ def _first_line(node: Any) -> int:
 
 @lru_cache(maxsize=4096)
 def _definitions_at(text: str, line: int) -> list[Definition]:
-    holders = [node for node in _tree(text).body if _first_line(node) <= line <= (node.end_lineno or line)]
-    nodes = (node for holder in holders for node in ast.walk(holder))
-    return [node for node in nodes if isinstance(node, Definition) and _first_line(node) == line]
+    return [
+        node
+        for node in _spanning(_tree(text), line)
+        if isinstance(node, Definition) and _first_line(node) == line
+    ]
+
+
+def _spanning(parent: ast.AST, line: int) -> Iterator[ast.AST]:
+    """The nodes that reach over a line, or have no position, each before those inside it."""
+    for node in ast.iter_child_nodes(parent):
+        last = getattr(node, "end_lineno", None)
+        if last is None or (line <= last and _first_line(node) <= line):
+            yield node
+            yield from _spanning(node, line)
 
 
 def definition_of(function: FunctionType) -> Definition:

@@ -16,11 +16,18 @@ _NEVER_FLOAT = {"floordiv", "mod", "not", "and", "or", "xor", "shl", "shr"}
 
 def verify(function: ir.Function) -> None:
     """Raise `KernelError` at the first statement that breaks a rule of `ir.py`."""
-    _verify_block(function.body, set(), set(), ir.Position("<kernel>", function.name, 0))
+    signatures: list[list[Type]] = []
+    for each in (*function.subroutines, function):
+        _verify_block(each.body, set(), set(), signatures, ir.Position("<kernel>", each.name, 0))
+        signatures.append(_types(each.body.parameters))
 
 
 def _verify_block(
-    block: ir.Block, visible: set[ir.Value], ever: set[ir.Value], position: ir.Position
+    block: ir.Block,
+    visible: set[ir.Value],
+    ever: set[ir.Value],
+    signatures: list[list[Type]],
+    position: ir.Position,
 ) -> None:
     """`visible` gains the block's values while it is checked, and loses them afterwards."""
     own: list[ir.Value] = []
@@ -45,11 +52,11 @@ def _verify_block(
     for statement in block.statements:
         position = statement.position
         use(ir.operands_of(statement))
-        if not _is_well_typed(statement):
+        if not _is_well_typed(statement, signatures):
             name = getattr(statement, "operation", type(statement).__name__)
             refuse(f"`{name}` doesn't take {_types(ir.operands_of(statement))}")
         for inner in ir.blocks_of(statement):
-            _verify_block(inner, visible, ever, position)
+            _verify_block(inner, visible, ever, signatures, position)
         define(ir.results_of(statement))
     use(block.results)
     visible.difference_update(own)
@@ -59,7 +66,7 @@ def _types(values: Sequence[ir.Value]) -> list[Type]:
     return [value.type for value in values]
 
 
-def _is_well_typed(statement: ir.Statement) -> bool:
+def _is_well_typed(statement: ir.Statement, signatures: list[list[Type]]) -> bool:
     match statement:
         case ir.Compute():
             if statement.operation == "shuffle" and not _has_lane_numbers(statement.operands):
@@ -78,6 +85,8 @@ def _is_well_typed(statement: ir.Statement) -> bool:
             return statement.buffer.type.pointee is not None and statement.offset.type is int64
         case ir.Call():
             return statement.buffer.type.pointee is statement.address.type is statement.offset.type is int64
+        case ir.Invoke(subroutine=index, arguments=arguments):
+            return 0 <= index < len(signatures) and signatures[index] == _types(arguments)
         case ir.Allocate():
             return statement.result.type.pointee is not None and statement.count.type is int64
         case ir.Check(condition=condition, values=values):

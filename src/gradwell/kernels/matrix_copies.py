@@ -1,6 +1,6 @@
 """Serial copies of a small matrix, as it is or transposed, for tasks that rearrange what they work on."""
 
-from gradwell.compiler.language import lanes, load, store, target
+from gradwell.compiler.language import lanes, load, out_of_line, store, target
 from gradwell.compiler.types import Type
 from gradwell.kernels.tiles import Matrix
 from gradwell.kernels.vectors import transpose
@@ -13,6 +13,7 @@ def copy_rows(source: Matrix, out: Matrix, rows: int, columns: int) -> None:
             out.at(i, 0).data[j] = source.at(i, 0).data[j]
 
 
+@out_of_line
 def copy_transposed(source: Matrix, out: Matrix, rows: int, columns: int, through: Type) -> None:
     """`out[j, i] = source[i, j]`, in vectors of the type `through`. Out's columns must be consecutive."""
     width = target().lanes(through)

@@ -18,6 +18,7 @@ from gradwell.compiler.language import (
     Vector,
     fma,
     load,
+    out_of_line,
     prefetch,
     scratch,
     splat,
@@ -167,6 +168,7 @@ def pack_panels(b: Matrix, panels: Buffer, depth: int, columns: int) -> None:
         _pack_elements(b, panels, 0, depth, depth, columns)
 
 
+@out_of_line
 def _pack_rows(b: Matrix, panels: Buffer, depth: int, columns: int) -> None:
     width, panel = target().lanes(panels.dtype), target().tile_columns(panels.dtype)
     whole = columns - columns % panel
@@ -187,6 +189,7 @@ def _pack_rows(b: Matrix, panels: Buffer, depth: int, columns: int) -> None:
                 store(panels, whole * depth + k * panel + j, value)
 
 
+@out_of_line
 def _pack_columns(b: Matrix, panels: Buffer, depth: int, columns: int) -> None:
     width, panel = target().lanes(panels.dtype), target().tile_columns(panels.dtype)
     whole = depth - depth % width

@@ -92,9 +92,12 @@ class _Batch:
             self.files.remove(each)
 
     def work(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self.waiting.popleft().run()
+        while True:
+            try:
+                generation = self.waiting.popleft()
+            except IndexError:
+                return
+            generation.run()
 
 
 _current = threading.local()
@@ -102,11 +105,15 @@ _current = threading.local()
 
 @contextmanager
 def loading_together(threads: int) -> Iterator[None]:
-    """If the block raises, nothing is waited for: a file is then loaded when it is next wanted."""
-    outer, batch = getattr(_current, "batch", None), _Batch(threads)
+    """`threads` counts this one, which is busy in the block, and joins the others at its end.
+
+    If the block raises, nothing is waited for: a file is then loaded when it is next wanted.
+    """
+    outer, batch = getattr(_current, "batch", None), _Batch(max(threads - 1, 1))
     try:
         _current.batch = batch
         yield
+        batch.work()
         for file in batch.files:
             file.load()
     finally:

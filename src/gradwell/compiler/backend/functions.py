@@ -44,6 +44,12 @@ class Module:
 
 def write_module(function: ir.Function, symbol: str, target: Target) -> Module:
     module = Module(target, function.interruptible)
+    for index, subroutine in enumerate(function.subroutines):
+        writer, parameters = _Function(module), subroutine.body.parameters
+        writer.names.update({parameter: writer.fresh("%argument") for parameter in parameters})
+        writer.block(subroutine.body)
+        declared = ", ".join(["ptr %context", *map(writer.typed, parameters)])
+        writer.finish(f"internal i32 @subroutine{index}({declared}) noinline")
     kernel = _Function(module)
     for position, parameter in enumerate(function.body.parameters):
         slot = float64 if parameter.type.is_float else int64
@@ -58,7 +64,7 @@ def write_module(function: ir.Function, symbol: str, target: Target) -> Module:
 
 def _divmod_definition(module: Module) -> str:
     writer = Writer(module.declarations)
-    quotient, remainder = (instructions.divide(writer, name, int64, "%a", "%b") for name in ("floordiv", "mod"))
+    quotient, remainder = instructions.divide(writer, int64, "%a", "%b")
     half = writer.let(f"insertvalue {_PAIR} poison, i64 {quotient}, 0")
     writer.do(f"ret {_PAIR} {writer.let(f'insertvalue {_PAIR} {half}, i64 {remainder}, 1')}")
     header = f"define internal {_PAIR} @divmod(i64 %a, i64 %b) noinline nounwind willreturn memory(none) {{"
@@ -76,7 +82,6 @@ class _Function(Writer):
         super().__init__(module.declarations)
         self.module = module
         self._in_hot_loop = False
-        self._divisions: dict[tuple[str, str], str] = {}  # by basic block and operands
         if module.interruptible:
             self._countdown = self.stack_slot("i64")
             self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
@@ -141,6 +146,9 @@ class _Function(Writer):
                 callee = self.let(f"inttoptr {self.typed(statement.address)} to ptr")
                 block = instructions.address(self, statement.buffer, statement.offset)
                 self.pass_on_failure(f"call i32 {callee}(ptr %context, ptr {block})")
+            case ir.Invoke():
+                passed = ", ".join(["ptr %context", *map(self.typed, statement.arguments)])
+                self.pass_on_failure(f"call i32 @subroutine{statement.subroutine}({passed})")
             case ir.Check():
                 self.return_unless(self.name(statement.condition), lambda: self._record_failure(statement))
             case ir.If():
@@ -164,10 +172,13 @@ class _Function(Writer):
             self.module.has_divmod = True
             self.module.definitions.append(_divmod_definition(self.module))
         operands = ", ".join(map(self.typed, division.operands))
-        if (self.label, operands) not in self._divisions:
-            self._divisions[self.label, operands] = self.let(f"call {_PAIR} @divmod({operands})")
-        pair = self._divisions[self.label, operands]
-        return self.let(f"extractvalue {_PAIR} {pair}, {int(division.operation == 'mod')}")
+        if (key := (self.label, operands)) not in self.divisions:
+            pair = self.let(f"call {_PAIR} @divmod({operands})")
+            self.divisions[key] = (
+                self.let(f"extractvalue {_PAIR} {pair}, 0"),
+                self.let(f"extractvalue {_PAIR} {pair}, 1"),
+            )
+        return self.divisions[key][division.operation == "mod"]
 
     def _allocate(self, statement: ir.Allocate) -> str | None:
         """Define the scratch, and return its name if it came from the host and not from the stack."""

@@ -89,7 +89,10 @@ def _integer_operation(
                 if operation == "mod":
                     return writer.let(f"and {text} {a}, {literal(divisor - 1, type)}")
                 return _shift(writer, "shr", type, a, literal(divisor.bit_length() - 1, type))
-            return divide(writer, operation, type, a, b)
+            key = writer.label, repr(type), a, b
+            if key not in writer.divisions:
+                writer.divisions[key] = divide(writer, type, a, b)
+            return writer.divisions[key][operation == "mod"]
     return writer.let(f"{operation} {text} {a}, {b}")
 
 
@@ -108,26 +111,24 @@ def _shift(writer: Writer, operation: str, type: Type, value: str, amount: str) 
     return writer.let(f"select {flags} {fits}, {text} {shifted}, {text} zeroinitializer")
 
 
-def divide(writer: Writer, operation: str, type: Type, a: str, b: str) -> str:
-    """Python's `//` or `%`. The divisors that can raise a signal, 0 and -1, never reach the instruction."""
+def divide(writer: Writer, type: Type, a: str, b: str) -> tuple[str, str]:
+    """Python's `divmod`. The divisors that can raise a signal, 0 and -1, never reach the instruction."""
     let, text, flags = writer.let, llvm_type(type), llvm_type(boolean.with_lanes(type.lanes))
     one = literal(1, type)
     if type.kind != "int":
         divisor = writer.intrinsic(text, f"umax.{mangled(type)}", (text, b), (text, one))
-        return let(f"{'udiv' if operation == 'floordiv' else 'urem'} {text} {a}, {divisor}")
+        return let(f"udiv {text} {a}, {divisor}"), let(f"urem {text} {a}, {divisor}")
     unsafe = let(f"icmp ule {text} {let(f'add {text} {b}, {one}')}, {one}")
     divisor = let(f"select {flags} {unsafe}, {text} {one}, {text} {b}")
     remainder = let(f"srem {text} {a}, {divisor}")
     opposed = let(f"icmp slt {text} {let(f'xor {text} {remainder}, {divisor}')}, zeroinitializer")
     rounded_up = let(f"and {flags} {opposed}, {let(f'icmp ne {text} {remainder}, zeroinitializer')}")
-    if operation == "mod":
-        correction = let(f"select {flags} {rounded_up}, {text} {divisor}, {text} zeroinitializer")
-        return let(f"add {text} {remainder}, {correction}")
+    correction = let(f"select {flags} {rounded_up}, {text} {divisor}, {text} zeroinitializer")
     quotient = let(f"sdiv {text} {a}, {divisor}")
     quotient = let(f"add {text} {quotient}, {let(f'sext {flags} {rounded_up} to {text}')}")
-    return let(
-        f"select {flags} {unsafe}, {text} {let(f'sub {text} zeroinitializer, {a}')}, {text} {quotient}"
-    )
+    negated = let(f"sub {text} zeroinitializer, {a}")
+    quotient = let(f"select {flags} {unsafe}, {text} {negated}, {text} {quotient}")
+    return quotient, let(f"add {text} {remainder}, {correction}")
 
 
 def convert(writer: Writer, value: str, source: Type, result: Type) -> str:

@@ -41,6 +41,7 @@ class Writer:
         self.lines: list[str] = []
         self.label = "entry"
         self.names: dict[ir.Value, str] = {}
+        self.divisions: dict[tuple[str, ...], tuple[str, str]] = {}  # those made, by basic block and operands
         self._declarations = declarations
         self._numbers = itertools.count()
 

@@ -3,10 +3,11 @@
 It is an interpreter of the syntax tree. What is known at compile time it simply computes, calls
 included, and that is how one source serves every tile size, dtype and epilogue. The rest becomes IR.
 
-Reading order: `values.py`, `expressions.py`, `control_flow.py`, `statements.py`.
+Reading order: `values.py`, `expressions.py`, `control_flow.py`, `statements.py`, `subroutines.py`.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -14,7 +15,8 @@ from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock
 from gradwell.compiler.errors import KernelError, Unsupported, describe
 from gradwell.compiler.frontend.statements import Statements
-from gradwell.compiler.frontend.values import Buffer, Frame, Parameter, leaves, map_leaves
+from gradwell.compiler.frontend.subroutines import Subroutines
+from gradwell.compiler.frontend.values import Buffer, Parameter, leaves, map_leaves
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import float32, float64
 
@@ -35,8 +37,8 @@ def translate(
 
     code = function.__code__
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
-    builder = Builder(position)
-    evaluator = Statements(builder, target, float64 if is_double else float32, Frame("", "", {}), is_users)
+    builder, subroutines = Builder(position), Subroutines()
+    evaluator = Statements(builder, target, float64 if is_double else float32, is_users, subroutines)
     with builder.inside(OpenBlock(tuple(values.values()))) as block:
         try:
             if evaluator.call(function, *map_leaves(argument, tuple(signature))) is not None:
@@ -45,4 +47,5 @@ def translate(
                 )
         except Unsupported as error:
             raise KernelError(describe(position, error.problem, error.repair)) from None
-    return ir.Function(code.co_name, block.close(), interruptible=is_users)
+    made = tuple(replace(each, interruptible=is_users) for each in subroutines.functions)
+    return ir.Function(code.co_name, block.close(), is_users, made)

@@ -8,11 +8,12 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
 from gradwell.compiler import ir, language
+from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import memory, syntax
 from gradwell.compiler.frontend.control_flow import (
@@ -25,6 +26,7 @@ from gradwell.compiler.frontend.control_flow import (
     ControlFlow,
 )
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
+from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
     Array,
     Buffer,
@@ -38,7 +40,8 @@ from gradwell.compiler.frontend.values import (
 )
 from gradwell.compiler.ir import Value
 from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, definition_of
-from gradwell.compiler.types import int64
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import Type, int64
 from gradwell.compiler.verifier import MAX_CHECK_VALUES
 
 _GOING = "loop condition"
@@ -53,12 +56,14 @@ _PRIVATE = Unset(
 
 
 class Statements(ControlFlow):
-    _call_depth = 0
-    _own_indices: tuple[Value, ...] = ()  # of the parallel loops that are open
-
-    @cached_property
-    def _closures(self) -> dict[FunctionType, Closure]:
-        return {}
+    def __init__(
+        self, builder: Builder, target: Target, default_float: Type, is_users: bool, subroutines: Subroutines
+    ) -> None:
+        super().__init__(builder, target, default_float, Frame("", "", {}), is_users)
+        self._subroutines = subroutines
+        self._call_depth = 0
+        self._own_indices: tuple[Value, ...] = ()  # of the parallel loops that are open
+        self._closures: dict[FunctionType, Closure] = {}
 
     def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
         intrinsic = find_intrinsic(function)
@@ -74,21 +79,33 @@ class Statements(ControlFlow):
                 )
             if function not in self._closures:
                 self._closures[function] = _closure_of(function)
+            if getattr(function, "is_out_of_line", False):
+                return self._invoke(function, _bind(self._closures[function], arguments, keywords))
             function = self._closures[function]
         if not isinstance(function, Closure):
             raise Unsupported(
                 f"`{getattr(function, '__name__', kind_of(function))}` can't be called inside a kernel.",
                 "A kernel can call Python functions, `math`, and built-ins such as `min` and `abs`.",
             )
-        return self._inline(function, arguments, keywords)
+        return self._inline(function, _bind(function, arguments, keywords))
 
-    def _inline(self, function: Closure, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def _invoke(self, function: FunctionType, arguments: dict[str, Any]) -> None:
+        def inline(builder: Builder, values: tuple[Any, ...]) -> Any:
+            inner = Statements(
+                builder, self.target, self.numbers.default_float, self.is_users, self._subroutines
+            )
+            inner._call_depth = self._call_depth
+            return inner._inline(self._closures[function], dict(zip(arguments, values)))
+
+        self._subroutines.invoke(self.numbers, function, tuple(arguments.values()), inline)
+
+    def _inline(self, function: Closure, arguments: dict[str, Any]) -> Any:
         if self._call_depth >= _MAX_CALL_DEPTH:
             raise Unsupported("calls are inlined, so recursion must end at compile time.", "Use a loop.")
         definition, outer = function.definition, function.frame
         body = definition.body if isinstance(definition, ast.FunctionDef) else []
         name = getattr(definition, "name", "<lambda>")
-        variables = {**_bind(function, arguments, keywords), **dict.fromkeys(FLAGS, False)}
+        variables = {**arguments, **dict.fromkeys(FLAGS, False)}
         frame = Frame(
             outer.file, name, outer.globals, outer, frozenset(syntax.assigned_names(body)), variables
         )

@@ -7,14 +7,21 @@ from functools import lru_cache
 _NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
 _AUGMENTED_REDUCTIONS = {ast.Add: "add", ast.Sub: "add", ast.Mult: "mul"}
 _CALLED_REDUCTIONS = {"min", "max", "minimum", "maximum"}
-_REMEMBERED_NODES = 8192  # a function is inlined many times, and each time the same questions are asked
+_REMEMBERED_NODES = 1 << 15  # a function is inlined many times, and each time the same questions are asked
 
 
 def _walk(nodes: Sequence[ast.AST], not_into: tuple[type, ...] = _NEW_SCOPES) -> Iterator[ast.AST]:
-    for node in nodes:
+    waiting = list(reversed(nodes))
+    while waiting:
+        node = waiting.pop()
         yield node
         if not isinstance(node, not_into):
-            yield from _walk(list(ast.iter_child_nodes(node)), not_into)
+            waiting += _children_last_first(node)
+
+
+@lru_cache(maxsize=_REMEMBERED_NODES)
+def _children_last_first(node: ast.AST) -> tuple[ast.AST, ...]:
+    return tuple(ast.iter_child_nodes(node))[::-1]
 
 
 def assigned_names(nodes: Sequence[ast.AST]) -> list[str]:

@@ -11,72 +11,83 @@ after it, for the scalars that it has spread over the lanes.
 from dataclasses import replace
 
 from gradwell.compiler import ir
-from gradwell.compiler.builder import Builder, OpenBlock
+from gradwell.compiler.builder import Builder, OpenBlock, fresh_like
 
 _READ_ONLY = (ir.Compute, ir.Load, ir.Prefetch, ir.If, ir.For, ir.While)
 
 
 def hoist(function: ir.Function) -> ir.Function:
-    return replace(function, body=_hoist_within(function.body))
+    # The loops of an interruptible kernel run Python's signal handlers, which may write to its buffers.
+    return replace(function, body=_hoist_within(function.body, loads=not function.interruptible))
 
 
-def _hoist_within(block: ir.Block) -> ir.Block:
+def _hoist_within(block: ir.Block, loads: bool) -> ir.Block:
     statements: list[ir.Statement] = []
     for statement in block.statements:
         match statement:
             case ir.If(then=then, otherwise=otherwise):
-                statement = replace(statement, then=_hoist_within(then), otherwise=_hoist_within(otherwise))
+                statement = replace(
+                    statement, then=_hoist_within(then, loads), otherwise=_hoist_within(otherwise, loads)
+                )
             case ir.For(schedule="threads"):
-                statement = replace(statement, body=_hoist_within(statement.body))
+                statement = replace(statement, body=_hoist_within(statement.body, loads))
             case ir.For() | ir.While():
-                invariant, statement = _split(statement, _hoist_within(statement.body))
+                invariant, statement = _split(statement, _hoist_within(statement.body, loads), loads)
                 statements += invariant
         statements.append(statement)
     return ir.Block(block.parameters, tuple(statements), block.results)
 
 
-def _split(loop: ir.For | ir.While, body: ir.Block) -> tuple[list[ir.Statement], ir.Statement]:
+def _split(loop: ir.For | ir.While, body: ir.Block, loads: bool) -> tuple[list[ir.Statement], ir.Statement]:
     """The statements that can leave this body of the loop, and the loop without them."""
     changing = set(body.parameters)
+    only_reads = loads and all(isinstance(each, _READ_ONLY) for each in ir.walk(body))
     invariant: list[ir.Statement] = []
     kept: list[ir.Statement] = []
     for statement in body.statements:
-        if _is_invariant(statement, changing):
+        if _is_invariant(statement, changing, with_loads=False):
             invariant.append(statement)
         elif (
-            isinstance(statement, ir.Load)
-            and changing.isdisjoint(ir.operands_of(statement))
-            and all(isinstance(each, _READ_ONLY) for each in ir.walk(body))
+            only_reads
+            and isinstance(statement, ir.Load | ir.If)
+            and _is_invariant(statement, changing, with_loads=True)
         ):
-            invariant += _load_if_it_runs(statement, loop)
+            invariant += _if_it_runs(loop, statement)
         else:
             kept.append(statement)
             changing.update(ir.results_of(statement))
     return invariant, replace(loop, body=ir.Block(body.parameters, tuple(kept), body.results))
 
 
-def _load_if_it_runs(load: ir.Load, loop: ir.For | ir.While) -> list[ir.Statement]:
-    builder, value = Builder(load.position), ir.Value(load.result.type)
+def _if_it_runs(loop: ir.For | ir.While, statement: ir.Load | ir.If) -> list[ir.Statement]:
+    """The statement under a branch, with zeros for its results if the loop has no iteration."""
+    builder, results = Builder(statement.position), ir.results_of(statement)
+    inner = fresh_like(results)
+    renamed = (
+        replace(statement, result=inner[0])
+        if isinstance(statement, ir.Load)
+        else replace(statement, results=inner)
+    )
+    unused = ir.Block((), (), tuple(builder.constant(0, result.type) for result in results))
     with builder.inside(OpenBlock()) as block:
         runs = (
             builder.in_range(loop.start, loop.stop, loop.step)
             if isinstance(loop, ir.For)
             else loop.initial[0]
         )
-        loaded = ir.Block((), (replace(load, result=value),), (value,))
-        unused = ir.Block((), (), (builder.constant(0, value.type),))
-        builder.add(ir.If(load.position, (load.result,), runs, loaded, unused))
+        builder.add(ir.If(statement.position, results, runs, ir.Block((), (renamed,), inner), unused))
     return block.statements
 
 
-def _is_invariant(statement: ir.Statement, changing: set[ir.Value]) -> bool:
-    if isinstance(statement, ir.Compute):
-        return changing.isdisjoint(statement.operands)
+def _is_invariant(statement: ir.Statement, changing: set[ir.Value], with_loads: bool) -> bool:
+    if isinstance(statement, ir.Compute) or (with_loads and isinstance(statement, ir.Load)):
+        return changing.isdisjoint(ir.operands_of(statement))
     return (
         isinstance(statement, ir.If)
         and statement.condition not in changing
         and all(
-            changing.isdisjoint(side.results) and all(_is_invariant(s, changing) for s in side.statements)
+            changing.isdisjoint(side.results)
+            and all(_is_invariant(s, changing, with_loads) for s in side.statements)
             for side in (statement.then, statement.otherwise)
         )
     )

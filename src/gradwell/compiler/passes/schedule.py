@@ -16,7 +16,12 @@ _ASSUMED_TRIPS = 32  # for an inner loop whose length isn't known before the out
 
 
 def schedule(function: ir.Function) -> ir.Function:
-    return replace(function, body=_schedule_block(function.body, frozenset({"threads", "lanes"})))
+    # A subroutine may be invoked from a task, so its loops can't have the threads.
+    subroutines = [
+        replace(s, body=_schedule_block(s.body, frozenset({"lanes"}))) for s in function.subroutines
+    ]
+    body = _schedule_block(function.body, frozenset({"threads", "lanes"}))
+    return replace(function, body=body, subroutines=tuple(subroutines))
 
 
 def _schedule_block(block: ir.Block, free: frozenset[str]) -> ir.Block:
@@ -58,12 +63,14 @@ def _needs_whole_vectors(statement: ir.Statement) -> bool:
     is_lanes_loop = isinstance(statement, ir.For) and statement.schedule == "lanes"
     return (
         is_lanes_loop
-        or isinstance(statement, ir.Allocate)
+        or isinstance(statement, ir.Allocate | ir.Invoke)
         or any(value.type.is_vector for value in ir.results_of(statement))
     )
 
 
 def _folds_results(loop: ir.For) -> bool:
+    if any(isinstance(statement, ir.Invoke) for statement in ir.walk(loop.body)):
+        return True  # for all that can be seen from here
     accumulations = [statement for statement in ir.walk(loop.body) if isinstance(statement, ir.Accumulate)]
     # Two accumulations into one buffer can meet even if each is distinct: `a[i, j]` and `a[j, i]`.
     places = {(each.buffer, each.offset) for each in accumulations}

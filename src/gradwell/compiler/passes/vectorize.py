@@ -120,6 +120,9 @@ def _find_varying(loop: ir.For) -> set[Value]:
         if isinstance(statement, ir.Allocate) or any(v.type.is_vector for v in ir.results_of(statement)):
             problem = "a loop over lanes can't hold explicit vectors or scratch."
             raise KernelError(describe(statement.position, problem, "Move this out of the loop."))
+        if isinstance(statement, ir.Call | ir.Invoke):
+            problem = "a loop over lanes can't call a kernel or an out-of-line function."
+            raise KernelError(describe(statement.position, problem, "Move this out of the loop."))
     while True:
         count = len(varying)
         for statement in statements:

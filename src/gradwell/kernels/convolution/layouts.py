@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gradwell.compiler.language import Buffer, lanes, load, scratch, store, target, unroll
+from gradwell.compiler.language import Buffer, lanes, load, out_of_line, scratch, store, target, unroll
 from gradwell.compiler.types import int64
 from gradwell.kernels.vectors import CACHE_LINE_BYTES, round_up, transpose
 
@@ -85,6 +85,7 @@ def fill_with_zeros(buffer: Buffer, start: int, stop: int) -> None:
         buffer[i] = 0
 
 
+@out_of_line
 def copy_in(plane: Plane, patch: Patch, rows: int, columns: int, channels: int, room: int) -> None:
     """Write `room` channels of each pixel, in whole vectors. Those past `channels` are zeros or repeats.
 
@@ -122,6 +123,7 @@ def copy_in(plane: Plane, patch: Patch, rows: int, columns: int, channels: int, 
         _for_squares(plane, patch, rows, columns, channels, room, copy_square)
 
 
+@out_of_line
 def copy_out(plane: Plane, patch: Patch, rows: int, columns: int, channels: int) -> None:
     """The reverse of `copy_in`. The patch is read in whole vectors."""
     width = target().lanes(patch.data.dtype)
@@ -197,6 +199,7 @@ def _for_squares(
                 )
 
 
+@out_of_line
 def gather(
     images: Images, first: tuple[int, int, int, int], sizes: tuple[int, int, int], patch: Patch, room: int
 ) -> None:

@@ -15,6 +15,7 @@ from gradwell.compiler.language import (
     any_lane,
     fma,
     load,
+    out_of_line,
     scratch,
     splat,
     store,
@@ -115,7 +116,8 @@ def convolve(
         inputs = scratch(dtype, layers * POSITIONS * input_step)
         products = scratch(dtype, POSITIONS * product_step)
         packed, own = [
-            scratch(dtype, 0 if shares_filters else size) for size in (_TAPS * depth * strip, POINTS * filter_step)
+            scratch(dtype, 0 if shares_filters else size)
+            for size in (_TAPS * depth * strip, POINTS * filter_step)
         ]
         for layer in range(layers):
             thickness = min(depth, filters.inputs - layer * depth)
@@ -173,6 +175,7 @@ def _multiply(
     for_row_tiles(rows, multiply_rows)
 
 
+@out_of_line
 def _pack_filters(filters: Filters, part: Block, packed: Buffer) -> None:
     """Panels of outputs, each ordered by input and then tap."""
     panel = target().tile_columns(packed.dtype)
@@ -182,6 +185,7 @@ def _pack_filters(filters: Filters, part: Block, packed: Buffer) -> None:
         copy_in(*sides, min(panel, part.outputs - column), panel)
 
 
+@out_of_line
 def _spread_filters(packed: Buffer, part: Block, row: int, spread: Buffer, step: int) -> None:
     """One row of six positions, `step` apart, each as the panels that `_multiply` takes."""
     dtype = packed.dtype
@@ -233,6 +237,7 @@ def _spread_tiles(
                     )
 
 
+@out_of_line
 def _fold_tiles(products: Patch, bias: Bias, out: Images, box: Box, channels: tuple[int, int]) -> None:
     dtype, pitch = out.data.dtype, products.column_stride
     width, rows, columns = target().lanes(dtype), ceil_div(box.rows, TILE), ceil_div(box.columns, TILE)
