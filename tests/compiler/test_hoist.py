@@ -34,6 +34,24 @@ def test_a_branch_that_depends_on_the_loop_stays():
     assert "If" in inside_first_loop(choose, FLOATS, 1, 9)
 
 
+def test_cheap_work_leaves_a_branch_and_a_division_does_not():
+    def rarely(x, rate, n):
+        for i in range(n):
+            if x[i] < 0:
+                x[i] = rate * rate + x[0] * (1 / rate)
+
+    assert inside_first_loop(rarely, FLOATS, 0.5, 9) == [
+        "Load",
+        "lt",
+        "If",
+        "Load",
+        "div",
+        "mul",
+        "add",
+        "Store",
+    ]
+
+
 def counted(x, out, n):
     total = 0.0
     for _ in range(n):

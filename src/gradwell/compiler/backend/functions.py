@@ -82,6 +82,7 @@ class _Function(Writer):
         super().__init__(module.declarations)
         self.module = module
         self._in_hot_loop = False
+        self._computed: dict[tuple[object, ...], str] = {}  # in the open blocks, oldest first
         if module.interruptible:
             self._countdown = self.stack_slot("i64")
             self.do(f"store i64 {_ITERATIONS_BETWEEN_POLLS}, ptr {self._countdown}")
@@ -112,7 +113,7 @@ class _Function(Writer):
         self.return_unless(self.let(f"icmp eq i32 {status}, {Status.OK}"), lambda: status)
 
     def block(self, block: ir.Block) -> list[str]:
-        first_scratch = None
+        first_scratch, computed_outside = None, len(self._computed)
         for statement in block.statements:
             if isinstance(statement, ir.Allocate):
                 from_host = self._allocate(statement)
@@ -121,16 +122,22 @@ class _Function(Writer):
                 self._statement(statement)
         if first_scratch:
             self.do(self.host_call("void", "release", f"ptr {first_scratch}"))
+        while len(self._computed) > computed_outside:
+            self._computed.popitem()
         return [self.name(result) for result in block.results]
 
     def _statement(self, statement: ir.Statement) -> None:
         match statement:
-            case ir.Compute(operation="threads"):
-                self.names[statement.result] = self.let(f"load i64, ptr {self.context_field('threads')}")
-            case ir.Compute(operation="floordiv" | "mod") if self._divides_out_of_line(statement):
-                self.names[statement.result] = self._call_divmod(statement)
             case ir.Compute():
-                self.names[statement.result] = instructions.compute(self, statement, self.module.target)
+                # Hoisting brings together equal computations from neighbouring loops.
+                key = (
+                    statement.operation,
+                    statement.result.type,
+                    *[(v.type, self.name(v)) for v in statement.operands],
+                )
+                if key not in self._computed:
+                    self._computed[key] = self._compute(statement)
+                self.names[statement.result] = self._computed[key]
             case ir.Load():
                 self.names[statement.result] = instructions.load(self, statement, statement.result.type)
             case ir.Store():
@@ -162,6 +169,13 @@ class _Function(Writer):
                     body, [self.name(value) for value in statement.initial], lambda state: state[0], list
                 )
                 self.names.update(zip(statement.results, map(self.name, body.parameters)))
+
+    def _compute(self, statement: ir.Compute) -> str:
+        if statement.operation == "threads":
+            return self.let(f"load i64, ptr {self.context_field('threads')}")
+        if statement.operation in ("floordiv", "mod") and self._divides_out_of_line(statement):
+            return self._call_divmod(statement)
+        return instructions.compute(self, statement, self.module.target)
 
     def _divides_out_of_line(self, division: ir.Compute) -> bool:
         """Kernels cut up their work with dozens of divisions. Inline, they take a sixth of LLVM's time."""

@@ -24,8 +24,15 @@ compile_lock = threading.RLock()  # held to begin a compilation, and never while
 llvm_lock = llvm.ffi.lib._lock._lock  # llvmlite's own, which its finalisers take too, on whatever thread
 
 # A library kernel already has the vectors and the unrolling that it wants, and no bounds checks to remove.
-# These passes take a sixth of the time of LLVM's O1, and its code runs as fast.
-_QUICK_PASSES = ("sroa", "instruction_combine", "simplify_cfg", "loop_rotate", "simplify_cfg")
+# With `passes/hoist.py`, these give it the same inner loops as O1 does, in a small part of the time.
+_QUICK_PASSES = (
+    "sroa",
+    "instruction_combine",
+    "simplify_cfg",
+    "loop_rotate",
+    "instruction_combine",
+    "simplify_cfg",
+)
 
 
 @cache

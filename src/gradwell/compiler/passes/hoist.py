@@ -1,8 +1,8 @@
 """Moves work that is the same in every iteration out of its loop.
 
-Computations are total, so one may run although its loop never does. A load may not, so it leaves only a loop
-that writes and checks nothing, and runs only if the loop will. Nothing leaves a branch, unless the whole
-branch goes, and nothing leaves a "threads" loop, whose body becomes a function of its own.
+Computations are total, so one may run although its loop, or its branch of the loop, never does. A load may
+not, so it leaves only a loop that writes and checks nothing, and runs only if the loop will. Nothing leaves a
+"threads" loop, whose body becomes a function of its own.
 
 This runs before `vectorize`, so that the vector steps and the tail share one copy of such work, and again
 after it, for the scalars that it has spread over the lanes.
@@ -13,6 +13,7 @@ from dataclasses import replace
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock, fresh_like
 
+_SLOW = {"floordiv", "mod", "div", "sqrt"}
 _READ_ONLY = (ir.Compute, ir.Load, ir.Prefetch, ir.If, ir.For, ir.While)
 
 
@@ -54,9 +55,32 @@ def _split(loop: ir.For | ir.While, body: ir.Block, loads: bool) -> tuple[list[i
         ):
             invariant += _if_it_runs(loop, statement)
         else:
-            kept.append(statement)
+            kept.append(_speculate(statement, changing, invariant))
             changing.update(ir.results_of(statement))
     return invariant, replace(loop, body=ir.Block(body.parameters, tuple(kept), body.results))
+
+
+def _speculate(
+    statement: ir.Statement, changing: set[ir.Value], invariant: list[ir.Statement]
+) -> ir.Statement:
+    """If this is a branch, move its cheap invariant computations to `invariant`, and give what is left."""
+    if not isinstance(statement, ir.If):
+        return statement
+    sides = []
+    for side in (statement.then, statement.otherwise):
+        kept = []
+        for each in side.statements:
+            if (
+                isinstance(each, ir.Compute)
+                and each.operation not in _SLOW
+                and changing.isdisjoint(each.operands)
+            ):
+                invariant.append(each)
+            else:
+                kept.append(_speculate(each, changing, invariant))
+                changing.update(ir.results_of(each))
+        sides.append(ir.Block((), tuple(kept), side.results))
+    return ir.If(statement.position, statement.results, statement.condition, *sides)
 
 
 def _if_it_runs(loop: ir.For | ir.While, statement: ir.Load | ir.If) -> list[ir.Statement]:
