@@ -18,10 +18,13 @@ class Symbolic:
     """A number that is not known yet, while a graph is captured. `graph/symbols.py` gives it arithmetic.
 
     It passes for an int or a float in `isinstance`. Code that can do without its value converts with
-    `as_index` and `as_float`, which let it through, where `operator.index` and `float` would ask for it.
+    `as_index`, `as_int` and `as_float`, which let it through, where Python's own would ask for it.
     """
 
     __slots__ = ()
+
+    def converted(self, kind: type) -> Any:
+        raise NotImplementedError
 
 
 def as_index(value: Any) -> int:
@@ -29,8 +32,11 @@ def as_index(value: Any) -> int:
 
 
 def as_float(value: Any) -> float:
-    number: Any = value
-    return number * 1.0 if isinstance(value, Symbolic) else float(value)
+    return value.converted(float) if isinstance(value, Symbolic) else float(value)
+
+
+def as_int(value: Any) -> int:
+    return value.converted(int) if isinstance(value, Symbolic) else int(value)
 
 
 class Size(tuple[int, ...]):
@@ -85,6 +91,11 @@ def either(positional: Sequence[Any], keyword: Any) -> Sequence[Any]:
     if positional:
         raise TypeError(f"Got one argument twice: {tuple(positional)} by position, and {keyword} by keyword.")
     return (keyword,)
+
+
+def has_negative(sizes: Iterable[int]) -> bool:
+    """Unlike `min`, this never compares one named size with another."""
+    return any(size < 0 for size in sizes)
 
 
 def wrap_dim(dim: int, ndim: int) -> int:

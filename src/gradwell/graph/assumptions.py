@@ -19,19 +19,17 @@ from typing import Any
 from gradwell.core.layout import Layout
 from gradwell.graph.errors import CaptureError, asks_as_user, refusal
 from gradwell.graph.symbols import (
+    STRIDE_LOGIC,
     Number,
     compute,
     factors_of,
     identity,
+    in_general,
     sorts_in,
     substitute,
     symbols_in,
     terms_of,
 )
-
-_STRIDE_LOGIC = ("gradwell.core.layout", "gradwell.core.shapes")
-_LEAST_GENERAL_SIZE = 4  # a few can be cut off, and it is still not 1
-_TYPICAL_SIZE = 64  # where no call gives the sizes
 
 
 def concrete(value: Any, values: Mapping[int, Any]) -> Any:
@@ -67,10 +65,10 @@ class Assumptions:
         if not isinstance(truth, Number):
             return truth
         is_equality, has_sizes = truth.operation == "eq", "size" in sorts_in(truth)
-        if has_sizes and (self._asked is not None or asker.f_globals.get("__name__") in _STRIDE_LOGIC):
+        if has_sizes and (self._asked is not None or asker.f_globals.get("__name__") in STRIDE_LOGIC):
             if is_equality and self._asked is not None:
                 self._asked.append(truth)
-            return not is_equality and self._in_general(truth)
+            return in_general(truth, self.values)
         if has_sizes and asks_as_user(asker):
             raise refusal(
                 f"this depends on whether {truth!r}, and one graph has to serve every size.",
@@ -150,13 +148,10 @@ class Assumptions:
         if not isinstance(answer, Number):
             return answer
         return (
-            "0" not in map(identity, truth.operands) if truth.operation == "eq" else self._in_general(truth)
+            "0" not in map(identity, truth.operands)
+            if truth.operation == "eq"
+            else in_general(truth, self.values)
         )
-
-    def _in_general(self, truth: Number) -> bool:
-        sizes = [serial for serial, each in symbols_in(truth).items() if each.operation == "size"]
-        general = {each: max(self.values.get(each, _TYPICAL_SIZE), _LEAST_GENERAL_SIZE) for each in sizes}
-        return substitute(truth, self.values | general)
 
     def _assume(self, number: Number, value: Any) -> None:
         self.conditions[number.serial] = number, value

@@ -11,6 +11,7 @@ from typing import Any
 
 from gradwell.core.notices import warn
 from gradwell.graph.capture import Call, Captured, capture, settings
+from gradwell.graph.errors import CaptureError
 from gradwell.graph.guards import Path
 from gradwell.graph.runner import Miss, make_checker, make_runner
 from gradwell.runtime.targets import current_target
@@ -107,9 +108,15 @@ class GraphCache:
         """With the call's own sizes, where the general case doesn't cover them."""
         sizes = sizes_of(call)
         if sizes and all(sizes):
-            captured, makes_state = capture(call, self._loose)
-            if not _unfit_sizes(captured, sizes_by_serial(captured, sizes)):
-                return captured, makes_state
+            try:
+                captured, makes_state = capture(call, self._loose)
+            except CaptureError:
+                raise
+            except (RuntimeError, ValueError, IndexError):
+                pass  # if it is a true error it comes again, in terms of these sizes
+            else:
+                if not _unfit_sizes(captured, sizes_by_serial(captured, sizes)):
+                    return captured, makes_state
         return capture(replace(call, described=None), self._loose)
 
     def _count_reason(self, miss: Miss) -> None:

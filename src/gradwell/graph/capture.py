@@ -158,6 +158,7 @@ def _finish(
             "Use a `with` block, or make the change outside.",
             place,
         )
+    trace.root.require_no_refusal()
     trace.require_unchanged_arrays()
     with watcher.paused():
         outcome = Outcome(trace, result, watcher.is_outside, place)

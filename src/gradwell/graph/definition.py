@@ -88,8 +88,8 @@ def placeholder(dtype: DType, shape: Sequence[int | str | None] = (), name: str 
     taken, stem = {each.name for each in definition.placeholders.values()}, name or "Placeholder"
     name = next(each for n in range(len(taken) + 1) if (each := f"{stem}_{n}" if n else stem) not in taken)
     buffer = ir.Buffer(named_layout(spec, name, definition.sizes))
-    # It has a history, so that gradients can be taken for it.
-    made = tensor_on(Cell(buffer, None)).requires_grad_(spec.dtype.is_floating_point)
+    # A copy, so that a write leaves the feed alone. The optimiser drops it if there is none.
+    made = tensor_on(Cell(buffer, None)).clone().requires_grad_(spec.dtype.is_floating_point)
     definition.placeholders[buffer] = Placeholder(made, spec, name)
     return made
 

@@ -106,7 +106,7 @@ def _checks(captured: Captured, sizes: Mapping[int, int]) -> _Source:
             source.miss_if(f"(t{grad} := t{at}._grad) is None", f"{names[at]}.grad", "is now None")
     for tensor, name, each in zip(tensors, names, inputs):
         _check_tensor(source, tensor, name, each, sizes)
-    if any(not each.is_found for each in inputs):  # the guards have told the others apart
+    if len(tensors) > 1:
         source.miss_if(f"len({{{_listed(tensors)}}}) != {len(tensors)}", "two tensors", "are now one")
     _check_overlaps(source, inputs, sizes)
     if any("input" in sorts_in(number) for number, _ in captured.assumptions.conditions.values()):

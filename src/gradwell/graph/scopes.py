@@ -12,7 +12,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.storage import Storage
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
-from gradwell.graph.errors import Place
+from gradwell.graph.errors import CaptureError, Place
 from gradwell.graph.symbols import symbol
 
 if TYPE_CHECKING:
@@ -91,6 +91,7 @@ class Scope:
         self.reverses = reverses  # the block of which this is the gradient
         self.nodes: list[ir.Node] = []
         self.is_open = False
+        self.refusal: CaptureError | None = None
         self.first_number = next_number()  # autograd's nodes from this number on were made inside
         self.save: ir.Save | None = None  # of a loop's body
         self.restore: ir.Restore | None = None  # of the gradient of a loop's body
@@ -98,6 +99,11 @@ class Scope:
         self.histories: dict[int, tuple[Callable[[], Tensor | None], list[Any]]] = {}
         self.places: dict[int, tuple[Callable[[], Tensor | None], Any]] = {}
         self.grads: dict[Tensor, tuple[Tensor | None, Any]] = {}  # each with whether it is there
+
+    def require_no_refusal(self) -> None:
+        """A refusal stands although the user's `except` caught it, since eagerly nothing would be raised."""
+        if self.refusal:
+            raise self.refusal
 
     def note_cell(self, cell: Cell) -> None:
         if cell.scope is not self:

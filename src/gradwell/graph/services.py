@@ -25,6 +25,7 @@ class FullTrace(Trace):
     branch = staticmethod(control.branch)
     converted = staticmethod(converted)
     as_number = staticmethod(control.as_number)
+    truth = staticmethod(control.truth)
     require = staticmethod(control.require)
 
     def __init__(self) -> None:

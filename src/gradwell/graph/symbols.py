@@ -36,6 +36,16 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{"not_": operator.not_, "min": min, "max": max, "abs": abs, "int": int, "float": float},
 }
 
+# These decide strides, or whether a gradient needs summing, and the general case is never wrong for them.
+STRIDE_LOGIC = (
+    "gradwell.core.layout",
+    "gradwell.core.shapes",
+    "gradwell.core.autograd.accumulation",
+    "gradwell.graph.gradients",
+)
+_LEAST_GENERAL_SIZE = 4  # a few can be cut off, and it is still not 1
+_TYPICAL_SIZE = 64  # where no call gives the sizes
+
 _serials = itertools.count()
 _by_serial: weakref.WeakValueDictionary[int, Number] = weakref.WeakValueDictionary()
 _by_structure: weakref.WeakValueDictionary[Any, Number] = weakref.WeakValueDictionary()
@@ -88,6 +98,9 @@ class Number(Symbolic):
         equal = self.__eq__(other)
         return equal if equal is NotImplemented else compute("not_", equal)
 
+    def converted(self, kind: type) -> Any:
+        return compute(kind.__name__, self)
+
     def __neg__(self) -> Any:
         return compute("mul", self, -1)
 
@@ -105,7 +118,12 @@ class Number(Symbolic):
 
     def __bool__(self) -> bool:
         truth = self if self.stands_for is bool else self != 0
-        return _assumptions().decide(truth, sys._getframe(1)) if isinstance(truth, Number) else truth
+        if not isinstance(truth, Number):
+            return truth
+        asker = sys._getframe(1)
+        if not modes.capture and asker.f_globals.get("__name__") in STRIDE_LOGIC:  # for the optimiser
+            return in_general(truth, {})
+        return _assumptions().decide(truth, asker)
 
     def __float__(self) -> float:
         return float(_assumptions().pin(self))
@@ -341,6 +359,10 @@ def compute(operation: str, *operands: Any) -> Any:
         return OPERATIONS[operation](*operands)
     kinds, first = set(map(kind_of, operands)), operands[0]
     simpler = None
+    if operation in ("lt", "le", "eq") and float in kinds:
+        whole = [_as_whole(each) for each in operands]
+        if float not in map(kind_of, whole):
+            return compute(operation, *whole)
     if operation == "not_" and first.operation == "not_":
         simpler = first.operands[0]
     elif operation in ("int", "float") and kinds == {OPERATIONS[operation]}:
@@ -353,6 +375,13 @@ def compute(operation: str, *operands: Any) -> Any:
     return (
         _intern(_result_kind(operation, operands, kinds), operation, operands) if simpler is None else simpler
     )
+
+
+def _as_whole(number: Any) -> Any:
+    """The integer that a float is, where that is plain to see."""
+    if isinstance(number, Number):
+        return number.operands[0] if number.operation == "float" else number
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def _result_kind(operation: str, operands: tuple[Any, ...], kinds: set[type]) -> type:
@@ -393,6 +422,15 @@ def substitute(number: Any, values: Mapping[int, Any]) -> Any:
         if number.operands
         else number
     )
+
+
+def in_general(truth: Number, near: Mapping[int, Any]) -> bool:
+    """The answer for sizes in general, close to these: those that aren't known to be equal differ."""
+    if truth.operation in ("not_", "eq"):
+        return truth.operation == "not_" and not in_general(truth.operands[0], near)
+    sizes = [serial for serial, each in symbols_in(truth).items() if each.operation == "size"]
+    general = {each: max(near.get(each, _TYPICAL_SIZE), _LEAST_GENERAL_SIZE) for each in sizes}
+    return substitute(truth, {**near, **general})
 
 
 _SIGNS = dict(

@@ -31,6 +31,8 @@ from gradwell.graph.shadows import Shadow
 from gradwell.graph.symbols import kind_of, lowest, substitute, symbol, symbols_in
 from gradwell.ops.interchange import HOST_READ
 
+_SIZED_BY_DATA = frozenset({"nonzero", "one_hot", "repeat_interleave", "tensor_split"})
+
 
 class Trace:
     def __init__(self) -> None:
@@ -75,6 +77,7 @@ class Trace:
         self.scope, scope.is_open = scope, True
         try:
             yield scope
+            scope.require_no_refusal()
         finally:
             self.scope, scope.is_open = outer, False
             scope.swap(self._swap_grad)
@@ -219,7 +222,8 @@ class Trace:
         modes.interceptors = (self._intercept,)  # for the operations that recording one may run
         primitive, operands, parameters, into = call.primitive, call.operands, call.parameters, call.into
         if primitive is HOST_READ:
-            raise _host_read()
+            self.scope.refusal = _host_read()
+            raise self.scope.refusal
         tensors = [self.traced(each) for each in (*operands, *into) if isinstance(each, Tensor)]
         if self.scope.parent:
             for tensor in tensors:
@@ -359,7 +363,7 @@ def _host_read() -> CaptureError:
         calls.append(frame.f_code.co_name)
         frame = frame.f_back
     name = next((each for each in reversed(calls) if each != "run"), "")
-    if "nonzero" in calls:
+    if not _SIZED_BY_DATA.isdisjoint(calls):
         return data_dependent_size()
     if name == "__bool__":
         return refusal(

@@ -12,7 +12,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Ints, broadcast, coalesce, padded
+from gradwell.core.shapes import Ints, as_float, broadcast, coalesce, padded
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import attention as kernels
 from gradwell.kernels.matmul import Batched
@@ -272,7 +272,7 @@ def scaled_dot_product_attention(
             found = f"{attn_mask.dtype.name} with a {query.dtype.name} query"
             raise RuntimeError(f"{_NAME}: attn_mask must be bool, float32 or like the query, but is {found}.")
         attn_mask = attn_mask.to(query.dtype)
-    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else as_float(scale)
     if enable_gqa:
         return _attend_in_groups(query, key, value, attn_mask, dropout_p, bool(is_causal), scale)
     return _attend((query, key, value), attn_mask, dropout_p, bool(is_causal), scale)

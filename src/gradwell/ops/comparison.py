@@ -11,6 +11,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, method, operator
 from gradwell.ops.checks import require_fits
 from gradwell.ops.elementwise import Binary, Elementwise, Operand, binary, promoted_dtype, run, unary
+from gradwell.ops.interchange import as_bool
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
@@ -254,10 +255,10 @@ def allclose(
     input: Tensor, other: Tensor, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+    return as_bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @method
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
-    return input.shape == other.shape and bool(eq(input, other).all())
+    return input.shape == other.shape and as_bool(eq(input, other).all())

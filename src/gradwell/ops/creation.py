@@ -28,6 +28,7 @@ from gradwell.core.shapes import (
     contiguous_format,
     either,
     format_order,
+    has_negative,
     integers,
     preserve_format,
 )
@@ -152,7 +153,7 @@ def scalar_tensor(s: Scalar, **options: Unpack[Options]) -> Tensor:
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     """An uninitialised tensor with these strides."""
     layout, strides = new_layout((size,), options), integers((stride,))
-    if len(strides) != layout.ndim or min(strides, default=0) < 0:
+    if len(strides) != layout.ndim or has_negative(strides):
         raise RuntimeError(f"empty_strided: the shape {layout.shape} can't have the strides {strides}.")
     return finished(apply(EMPTY, (), (layout.viewed(layout.shape, strides),)), options)
 

@@ -14,6 +14,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, Scalar, finfo
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import as_float, as_int
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Uniform
 from gradwell.kernels.random import below, fraction, permutation, pick, sample, standard_normal
@@ -93,14 +94,14 @@ def uniforms(layout: Layout, generator: Generator | None, low: Scalar = 0, high:
             f"uniform_ expects a range [from, to) that {layout.dtype.name} can hold, but found "
             f"from={low} and to={high}."
         )
-    return draw(UNIFORM, layout, generator, float(low), float(high))
+    return draw(UNIFORM, layout, generator, as_float(low), as_float(high))
 
 
 def normals(layout: Layout, generator: Generator | None, mean: Scalar = 0, std: Scalar = 1) -> Tensor:
     require_floats("normal", layout)
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}.")
-    return draw(NORMAL, layout, generator, float(mean), float(std))
+    return draw(NORMAL, layout, generator, as_float(mean), as_float(std))
 
 
 def whole_numbers(dtype: DType) -> tuple[int, int]:
@@ -123,10 +124,10 @@ def integers(layout: Layout, generator: Generator | None, low: int, high: int) -
 
 def chance_limit(p: float) -> int:
     """What a random word is below with this probability."""
-    return round(p * 2**32)
+    return as_int(p * 2**32 + 0.5)
 
 
 def coin_flips(layout: Layout, generator: Generator | None, p: float) -> Tensor:
     if not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}.")
-    return draw(BERNOULLI, layout, generator, chance_limit(float(p)))
+    return draw(BERNOULLI, layout, generator, chance_limit(as_float(p)))

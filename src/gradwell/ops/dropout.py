@@ -11,6 +11,7 @@ from gradwell.core.devices import meta
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import as_float
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform
 from gradwell.kernels.random import sample
@@ -63,7 +64,7 @@ def _drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: Se
         return input
     if not layout.dtype.is_floating_point:
         raise RuntimeError(f"dropout needs floats, and this is {layout.dtype.name}.")
-    keep = 1 - float(p)
+    keep = 1 - as_float(p)
     scale = 1 / keep if keep else 0.0
     if mask_shape is None and not inplace and layout.is_dense and layout.device is not meta:
         return apply(DROPOUT, (take_ticket(None), input, chance_limit(keep), scale))[0]

@@ -124,8 +124,8 @@ def _slices(
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The slices along `dim` that a vector of indices picks, in its order."""
     source, index, picks = _slices("index_select", input, dim, index)
-    if source is not input and len(index) != 1:
-        raise RuntimeError(f"index_select: a 0-d tensor takes one index, and got {len(index)}.")
+    if source is not input and index.shape[0] != 1:
+        raise RuntimeError(f"index_select: a 0-d tensor takes one index, and got {index.shape[0]}.")
     if picks.place:
         picks = picks._replace(error=RuntimeError)
     result = apply(TAKE, (source, index), (picks,))
@@ -135,9 +135,9 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
 def _put_slices_(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Tensor:
     target, index, picks = _slices(name, input, dim, index)
     source, wanted = _at_least_1d(name, source), list(target.shape)
-    wanted[picks.dims[0]] = len(index)
+    wanted[picks.dims[0]] = index.shape[0]
     if list(source.shape) != wanted:
-        miscounted = source.ndim != target.ndim or source.size(dim) != len(index)
+        miscounted = source.ndim != target.ndim or source.size(dim) != index.shape[0]
         raise (IndexError if miscounted and not adds else RuntimeError)(
             f"{name}: expected a source of shape {tuple(wanted)}, but got {tuple(source.shape)}."
         )
@@ -177,7 +177,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) 
     # Through a mask, so that a slice that is named twice counts once in the value's gradient.
     chosen = index.new_zeros(target.size(dim), dtype=dtypes.boolean).index_fill_(0, index, True)
     target.masked_fill_(
-        chosen.view(-1 if len(chosen) else 0, *[1] * (target.ndim - 1 - picks.dims[0])), value
+        chosen.view(-1 if chosen.shape[0] else 0, *[1] * (target.ndim - 1 - picks.dims[0])), value
     )
     return input
 

@@ -19,6 +19,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.kernels.indexing import find_true
 from gradwell.ops.attach import deliver, method
 from gradwell.ops.creation import tensor
+from gradwell.ops.interchange import as_bool
 from gradwell.ops.joining import stack
 from gradwell.ops.picking import TAKE, Picks, put_, stored_number
 from gradwell.ops.views import PERMUTE, SELECT, SLICE, UNSQUEEZE, as_position, position_in, slice_range
@@ -190,11 +191,15 @@ def __getitem__(input: Tensor, index: Any) -> Tensor:
 def _put_advanced_(x: Tensor, advanced: Advanced, values: Any, accumulates: bool = False) -> None:
     dim, _, mask = advanced[0]
     is_one_value = not isinstance(values, Tensor) or (values.numel() == 1 and values.ndim <= 1)
-    if len(advanced) == 1 and mask.dtype in _MASKS and is_one_value and not accumulates:
+    is_one_row = not is_one_value and values.ndim <= x.ndim - dim - mask.ndim and values.dtype is x.dtype
+    if len(advanced) == 1 and mask.dtype in _MASKS and (is_one_value or is_one_row) and not accumulates:
         # No shape depends on the mask's data this way.
         _require_mask_fits(x._layout, dim, mask)
         mask = mask.to(x.device, dtypes.boolean).view(*mask.shape, *[1] * (x.ndim - dim - mask.ndim))
-        x.masked_fill_(mask, values.view(()) if isinstance(values, Tensor) else values)
+        if is_one_row:
+            x.copy_(values.expand(x.shape).where(mask, x))
+        else:
+            x.masked_fill_(mask, values.view(()) if isinstance(values, Tensor) else values)
     else:
         indices, picks = _combine(x._layout, advanced)
         put_(x, indices, values, picks, accumulates)
@@ -265,7 +270,7 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
 def __contains__(input: Tensor, element: Any) -> bool:
     if not isinstance(element, Tensor | int | float | np.number | np.bool_):
         raise RuntimeError(f"`in` takes a tensor or a number, and got {type(element).__name__}.")
-    return bool((input == element).any())
+    return as_bool((input == element).any())
 
 
 @method

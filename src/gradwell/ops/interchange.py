@@ -148,6 +148,11 @@ def __bool__(input: Tensor) -> bool:
     return bool(item(input))
 
 
+def as_bool(input: Tensor) -> bool:
+    """`bool(input)`, which in a graph is a value that is known when that runs."""
+    return modes.capture.truth(input) if modes.capture else bool(input)
+
+
 @method
 def __int__(input: Tensor) -> int:
     return int(_only_element(input))

@@ -13,7 +13,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import promote_types
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Ints, contiguous_format, format_order, integers, wrap_dim
+from gradwell.core.shapes import Ints, contiguous_format, format_order, has_negative, integers, wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, deliver, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
@@ -199,7 +199,7 @@ def _pieces(input: Tensor, dim: int, sizes: Sequence[int]) -> tuple[Tensor, ...]
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive pieces of a dimension, with these sizes."""
     (dim, size), sizes = _cut_dim("split", input, dim), integers((split_sizes,))
-    if sum(sizes) != size or min(sizes, default=0) < 0:
+    if sum(sizes) != size or has_negative(sizes):
         raise RuntimeError(
             f"split: the sizes {list(sizes)} must not be negative, and must sum to {size}, the size of "
             f"dimension {dim}."

@@ -11,7 +11,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Dims, Ints, channels_last, integers
+from gradwell.core.shapes import Dims, Ints, as_float, channels_last, integers
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import batch_norm as batch_kernels
 from gradwell.kernels import layer_norm as layer_kernels
@@ -375,7 +375,10 @@ def batch_norm(
             _check_per_channel(layout, running_mean=running_mean._layout, running_var=running_var._layout)
         running, count = (running_mean, running_var), layout.numel // layout.shape[1]
         apply(
-            RUNNING_STATISTICS, (*running, mean, variance, float(momentum), count / (count - 1)), (), running
+            RUNNING_STATISTICS,
+            (*running, mean, variance, as_float(momentum), count / (count - 1)),
+            (),
+            running,
         )
     return result
 

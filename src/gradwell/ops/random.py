@@ -11,7 +11,7 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar
 from gradwell.core.layout import dense
-from gradwell.core.shapes import broadcast, either
+from gradwell.core.shapes import as_float, broadcast, either
 from gradwell.core.tensor import Tensor
 from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import method
@@ -140,7 +140,9 @@ def normal(
 ) -> Tensor:
     """Normal random numbers. `mean` and `std` are numbers with a `size`, or one at least is a tensor."""
     if size is not None:
-        return finished(normals(new_layout((size,), options), generator, float(mean), float(std)), options)
+        return finished(
+            normals(new_layout((size,), options), generator, as_float(mean), as_float(std)), options
+        )
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     if not tensors or options.keys() - {"out"}:
         raise TypeError("normal takes two numbers with a `size` and a factory's options, or else tensors.")

@@ -12,11 +12,14 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar, dtype_of_number
 from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import Symbolic, as_float, as_int
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.ranges import tabulate
 from gradwell.ops.checks import require_fits
 from gradwell.ops.creation import Options, finished, new_layout
+from gradwell.ops.views import as_position
 from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Launch
 
@@ -55,8 +58,8 @@ def _number(name: str, value: Scalar | Tensor) -> int | float:
             raise RuntimeError(
                 f"{name} takes numbers and 0-d tensors, and not the shape {tuple(value.shape)}."
             )
-        value = value.item()
-    return float(value) if dtype_of_number(type(value)).is_floating_point else int(value)
+        value = as_position(value) if modes.capture and not value.is_floating_point() else value.item()
+    return as_float(value) if dtype_of_number(type(value)).is_floating_point else as_int(value)
 
 
 def _vector(name: str, count: int, options: Options, dtype: dtypes.DType | None = None) -> Layout:
@@ -86,24 +89,24 @@ def arange(
     first, stop, gap = numbers = [
         _number("arange", each) for each in (0 if start is None else start, end, step)
     ]
-    is_whole = float not in map(type, numbers)
+    is_whole = not any(isinstance(each, float) for each in numbers)
     dtype = _vector("arange", 0, options, dtypes.int64 if is_whole else None).dtype
-    if dtype is dtypes.int64 and all(map(math.isfinite, numbers)):
+    if dtype is dtypes.int64 and not is_whole and all(map(math.isfinite, numbers)):
         (first, stop, gap), is_whole = map(int, numbers), True
     if not abs(gap) > 0:
         raise RuntimeError(f"arange: step must be nonzero, and it is {gap} as {dtype.name}.")
-    if not (math.isfinite(first) and math.isfinite(stop)):
+    if not is_whole and not (math.isfinite(first) and math.isfinite(stop)):
         raise RuntimeError(f"arange: unsupported range: {first} -> {stop}")
-    if stop < first if gap > 0 else stop > first:
+    if stop - first < 0 if gap > 0 else stop - first > 0:
         raise RuntimeError(f"arange: the bounds {first} and {stop} are inconsistent with the step {gap}.")
     count = -((first - stop) // gap) if is_whole else (stop - first) / gap
-    if count >= 2**63:
+    if not isinstance(count, Symbolic) and count >= 2**63:
         raise RuntimeError(f"arange: the range from {first} to {stop} by {gap} has too many elements.")
     if not dtype.is_floating_point:
         for each in (first, gap):
             require_fits(each, dtypes.int64)
-    kind = float if dtype.is_floating_point else int
-    layout = _vector("arange", math.ceil(count), options, dtype)
+    kind = as_float if dtype.is_floating_point else as_int
+    layout = _vector("arange", count if is_whole else math.ceil(count), options, dtype)
     return finished(apply(ARANGE, (kind(first), kind(gap)), (layout,)), options)
 
 

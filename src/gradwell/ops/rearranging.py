@@ -11,8 +11,20 @@ from gradwell.core import dtypes, shapes
 from gradwell.core.autograd.nodes import PartialGradient
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive, View
-from gradwell.core.shapes import Dims, Ints, Size, contiguous_format, either, integers, wrap_dim, wrap_dims
+from gradwell.core.shapes import (
+    Dims,
+    Ints,
+    Size,
+    as_index,
+    contiguous_format,
+    either,
+    has_negative,
+    integers,
+    wrap_dim,
+    wrap_dims,
+)
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, deliver, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
@@ -42,7 +54,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
         raise RuntimeError(f"unflatten: a tensor of shape {tuple(input.shape)} can't take the sizes {sizes}.")
     known = math.prod(size for size in sizes if size != -1)
     resolved = [input.size(dim) // known if n == -1 and known > 0 else n for n in sizes]
-    if math.prod(resolved) != input.size(dim) or min(resolved) < 0 or sizes.count(-1) > 1:
+    if math.prod(resolved) != input.size(dim) or has_negative(resolved) or sizes.count(-1) > 1:
         raise RuntimeError(
             f"unflatten: the sizes {sizes} don't multiply to {input.size(dim)}, in dimension {dim}."
         )
@@ -188,12 +200,18 @@ def trace(input: Tensor) -> Tensor:
     return diagonal(input).sum()
 
 
+_FAR = 1 << 62  # past any size
+
+
 def _beyond(name: str, input: Tensor, diagonal: int) -> Tensor:
     """A mask of what lies outside a triangle."""
     if input.ndim < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, but got shape {tuple(input.shape)}.")
     rows, columns = input.shape[-2:] if input.numel() else (1, 1)
-    edge = _count_to(rows, input).unsqueeze(1) + max(-rows, min(operator.index(diagonal), columns))
+    shift = as_index(diagonal)
+    edge = _count_to(rows, input).unsqueeze(1) + (
+        max(-_FAR, min(shift, _FAR)) if type(shift) is int else shift
+    )
     return _count_to(columns, input) > edge if name == "tril" else _count_to(columns, input) < edge
 
 
@@ -263,7 +281,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
 def repeat(input: Tensor, *counts: Shape, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each dimension. Extra counts add dimensions in front."""
     repeats = integers(either(counts, repeats))
-    if len(repeats) < input.ndim or min(repeats, default=0) < 0:
+    if len(repeats) < input.ndim or has_negative(repeats):
         raise RuntimeError(
             f"repeat: a tensor of shape {tuple(input.shape)} can't be repeated {repeats} times."
         )
@@ -288,7 +306,12 @@ def _run_numbers(repeats: Tensor, total: int | None) -> Tensor:
             f"{tuple(repeats.shape)}."
         )
     ends = repeats.cumsum(0)
-    if total is None or not repeats.is_meta:
+    if modes.capture and total is not None:
+        fits = (repeats >= 0).all() & (ends >= 0).all() & (repeats.sum() == total)
+        modes.capture.require(
+            fits, lambda: RuntimeError("repeat_interleave: the repeats don't make output_size.")
+        )
+    elif total is None or not repeats.is_meta:
         if ((repeats < 0) | (ends < 0)).any():
             raise RuntimeError("repeat_interleave: repeats can not be negative, nor overflow in their sum.")
         total = _checked_total(int(ends[-1]) if len(ends) else 0, total)

@@ -194,7 +194,7 @@ def lstm_layer(
     It returns the hidden state of every step, `(T, B, H)`, and the last hidden and cell states. The weights'
     rows are the input, forget, cell and output gates. With `reverse`, time runs from the last step.
     """
-    if input.ndim != 3 or h0.ndim != 2 or h0.shape != c0.shape or len(h0) != input.shape[1]:
+    if input.ndim != 3 or h0.ndim != 2 or h0.shape != c0.shape or h0.shape[0] != input.shape[1]:
         raise RuntimeError(
             f"lstm: expected an input of (steps, batch, features) and two states of (batch, hidden), "
             f"but got {tuple(input.shape)}, {tuple(h0.shape)} and {tuple(c0.shape)}."
@@ -209,7 +209,7 @@ def lstm_layer(
         if given is not None and given.shape != shape:
             raise RuntimeError(f"lstm: expected {name} of shape {shape}, but got {tuple(given.shape)}.")
     operands: tuple[Tensor | None, ...]
-    if len(input) == 1:  # packing the weights wouldn't pay for one step
+    if input.shape[0] == 1:  # packing the weights wouldn't pay for one step
         projected = linear(input, weight_ih, bias_ih) + linear(h0, weight_hh, bias_hh)
         operands = projected, None, c0.contiguous(), None
     else:

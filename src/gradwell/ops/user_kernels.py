@@ -21,6 +21,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import as_float, as_int
 from gradwell.core.tensor import Tensor
 from gradwell.ops.interchange import as_array, from_numpy
 from gradwell.runtime.kernel import Const, Kernel, Late
@@ -80,9 +81,10 @@ class UserKernel:
                 "gw.autograd.Function."
             )
         variant = _Variant(fingerprint(self._kernel.function, constants), constants, tuple(operands))
-        layouts = [getattr(value, "_layout", type(value)) for value in operands.values()]
+        layouts = [getattr(value, "_layout", value.__class__) for value in operands.values()]
         written = self._find_written(layouts, variant)
-        self._refuse_overlaps(tensors, written)
+        if not modes.capture:  # where what is read is copied first, if need be
+            self._refuse_overlaps(tensors, written)
         # Dispatch takes the operands that are written first.
         order = sorted(operands, key=lambda at: at not in written)
         given = [operands[at] for at in order]
@@ -120,6 +122,9 @@ class UserKernel:
         if key not in self._written:
             if len(self._written) >= _REMEMBERED_VARIANTS:
                 self._written.clear()
+            operands = [
+                each.resized((2,) * each.ndim) if isinstance(each, Layout) else each for each in operands
+            ]
             body = self._kernel.translate(*self._arguments(operands, variant)).body
             roots = {each.buffer for each in ir.walk(body) if isinstance(each, ir.Store | ir.Accumulate)}
             pointers = {
@@ -149,7 +154,7 @@ def _as_argument(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, int | float) and not isinstance(value, bool):  # perhaps of a subclass, like IntEnum
-        return int(value) if isinstance(value, int) else float(value)
+        return as_int(value) if isinstance(value, int) else as_float(value)
     if not isinstance(value, Tensor) and any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves(value)):
         raise TypeError("A kernel takes each tensor as an argument of its own, not inside a list or a tuple.")
     return value

@@ -20,6 +20,7 @@ from gradwell.core.shapes import (
     as_index,
     contiguous_format,
     either,
+    has_negative,
     integers,
     wrap_dim,
     wrap_dims,
@@ -43,7 +44,7 @@ def _resolve_shape(x: Layout, shape: Ints) -> Ints:
         resolved = tuple(x.numel // known if size == -1 else size for size in shape)
     else:
         resolved = shape
-    if min(resolved, default=0) < 0 or math.prod(resolved) != x.numel:
+    if has_negative(resolved) or math.prod(resolved) != x.numel:
         raise RuntimeError(
             f"shape {list(shape)} is invalid for input of size {x.numel}, with shape {x.shape}"
         )
@@ -82,7 +83,7 @@ def _expanded_layout(x: Layout, *, shape: Ints) -> Layout:
     )
     if (
         extra < 0
-        or min(sizes, default=0) < 0
+        or has_negative(sizes)
         or any(old not in (1, new) for old, new in zip(x.shape, sizes[extra:]))
     ):
         raise RuntimeError(f"expand: cannot expand {x.shape} to {shape}: only sizes of 1 can grow.")

@@ -40,7 +40,8 @@ class Difference(NamedTuple):
 
     @property
     def is_flip(self) -> bool:
-        return type(self.old) is type(self.new) is bool
+        """A flag that says "made", or a None that moves into a module's table, may go with an addition."""
+        return type(self.old) is type(self.new) is bool or (self.old is None and self.new is MISSING)
 
 
 def differences(snapshot: Snapshot) -> list[Difference]:

@@ -1,0 +1,174 @@
+"""`input_signature`: one graph for every size, and inputs that don't fit."""
+
+import math
+import operator
+import random
+
+import numpy as np
+import pytest
+
+import gradwell as gw
+from gradwell.graph import symbols
+from tests.graph.compare import assert_same, check
+
+nn, F, Spec = gw.nn, gw.nn.functional, gw.TensorSpec
+
+
+def rand(*shape):
+    return gw.rand(*shape).requires_grad_()
+
+
+def test_symbolic_arithmetic_is_pythons():
+    generator = random.Random(0)
+    names = [
+        symbols.symbol("size", int, "a"),
+        symbols.symbol("size", int, "b"),
+        symbols.symbol("register", int),
+    ]
+    operations = [
+        operator.add,
+        operator.sub,
+        operator.mul,
+        operator.floordiv,
+        operator.mod,
+        symbols.minimum,
+        symbols.maximum,
+    ]
+
+    def expression(depth):
+        if not depth:
+            at, number = generator.randrange(5), generator.randint(-4, 4)
+            return lambda values: values[at] if at < 3 else number
+        operation = generator.choice(
+            operations if depth < 3 else [*operations, operator.lt, operator.le, operator.eq]
+        )
+        left, right = expression(generator.randrange(depth)), expression(depth - 1)
+        return lambda values: operation(left(values), right(values))
+
+    for _ in range(2000):
+        compute, values = (
+            expression(3),
+            [generator.randint(1, 6), generator.randint(1, 6), generator.randint(-6, 6)],
+        )
+        try:
+            wanted = compute(values)
+        except ZeroDivisionError:
+            continue
+        assert symbols.substitute(compute(names), {n.serial: v for n, v in zip(names, values)}) == wanted
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.positions, self.project, self.norm = nn.Embedding(300, 8), nn.Linear(8, 24), nn.LayerNorm(8)
+        self.register_buffer("mask", gw.ones(300, 300).tril())
+
+    def forward(self, x):
+        batch, length, width = x.shape
+        x = self.norm(x + self.positions(gw.arange(length)))
+        q, k, v = (
+            each.view(batch, length, 2, -1).transpose(1, 2) for each in self.project(x).split(width, 2)
+        )
+        scores = (q @ k.mT / math.sqrt(4)).masked_fill(self.mask[:length, :length] == 0, -gw.inf)
+        y = scores.softmax(-1) @ v + F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return y.transpose(1, 2).reshape(batch * length, width) / length, x[:, -1], x[:, 1:].sum(1)
+
+
+def test_one_graph_serves_every_batch_and_length():
+    sizes = [(1, 1), (3, 40), (8, 8), (2, 248), (1, 5), (4, 1)]
+    check(Attention(), *[(rand(*each, 8),) for each in sizes], input_signature=[Spec(("batch", "length", 8))])
+
+
+def test_convolutions_and_recurrences_take_named_sizes():
+    images = nn.Sequential(nn.Conv2d(1, 2, 3, 2), nn.BatchNorm2d(2).eval(), nn.MaxPool2d(2))
+    calls = [(rand(n, 1, side, 9),) for n, side in [(2, 9), (1, 5), (3, 14)]]
+    check(lambda x: images(x).flatten(1), *calls, input_signature=[Spec((None, 1, None, 9))])
+    lstm = nn.LSTM(3, 4, batch_first=True)
+    check(
+        lambda x: lstm(x)[0],
+        *[(rand(*each, 3),) for each in [(1, 1), (2, 5), (4, 1)]],
+        input_signature=[Spec((None, None, 3))],
+    )
+
+
+def test_a_training_step_serves_every_batch_size():
+    def train(wrap):
+        gw.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Dropout(0.2), nn.Linear(5, 3))
+        optimizer = gw.optim.Adam(model.parameters(), lr=0.1)
+
+        @wrap
+        def step(x, y):
+            optimizer.zero_grad()
+            (loss := F.cross_entropy(model(x), y)).backward()
+            optimizer.step()
+            return loss
+
+        return step, [step(gw.rand(n, 4), gw.randint(3, (n,))) for n in (1, 5, 3, 4, 64)]
+
+    step, losses = train(gw.function(input_signature=[Spec((None, 4)), Spec((None,), gw.int64)]))
+    assert_same(losses, train(lambda step: step)[1])
+    assert step.capture_count == 1
+    with pytest.raises(ValueError, match=r"\(2\).*\(3\)|2.*3"):
+        step(gw.rand(2, 4), gw.randint(3, (3,)))
+
+
+def test_sizes_that_the_general_case_misses_get_a_graph_of_their_own():
+    signature = [Spec((None,)), Spec((None,))]
+    check(
+        gw.add,
+        (rand(3), rand(3)),
+        (rand(1), rand(1)),
+        (rand(3), rand(1)),
+        input_signature=signature,
+        captures=2,
+    )
+    check(
+        gw.squeeze, (rand(3),), (rand(1),), (rand(0),), (rand(5),), input_signature=signature[:1], captures=3
+    )
+
+
+def test_sizes_come_back_as_python_numbers():
+    check(
+        lambda x: (x.shape, x.numel() / 2, gw.tensor(x.shape)),
+        (rand(3, 2),),
+        (rand(1, 2),),
+        input_signature=[Spec(("n", 2))],
+    )
+
+
+def test_a_python_branch_on_a_named_size_is_refused():
+    with pytest.raises(gw.CaptureError, match="whether 2 < batch"):
+        gw.function(lambda x: x if x.shape[0] > 2 else -x, [Spec(("batch",))])(gw.ones(3))
+    check(lambda x: x if x.shape[0] > 0 else -x, (rand(3),), input_signature=[Spec(("batch",))])
+
+
+def test_a_strided_argument_is_written_in_place():
+    x = gw.zeros(2, 3)
+    gw.function(lambda x: x.add_(1), [Spec((None,))])(x[:, 1])
+    assert x.tolist() == [[0, 1, 0]] * 2
+
+
+def test_arguments_are_converted_and_found_by_keyword_and_in_nests():
+    function = gw.function(lambda x, more, scale=2: x * scale + more["y"], [Spec(["n"]), {"y": Spec(["n"])}])
+    assert function([1, 2], {"y": np.ones(2)}).tolist() == [3, 5]
+    assert function(more={"y": gw.ones(1)}, x=gw.ones(1), scale=2).tolist() == [3]
+    assert "input x: float32[n]" in str(function.graph())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        ((gw.ones(2, 4), gw.ones(2).long()), ValueError, r"'image' must have the shape \('n', 3\)"),
+        ((gw.ones(3), gw.ones(2).long()), ValueError, "'image' must have the shape"),
+        ((gw.ones(2, 3).double(), gw.ones(2).long()), TypeError, "'image' must be float32"),
+        ((gw.ones(2, 3), gw.ones(5).long()), ValueError, "'labels' has the shape .* 'n' is 2 elsewhere"),
+        ((gw.ones(2, 3), [0.5, 1]), TypeError, "'labels' must be int64"),
+        (("text", [0]), TypeError, "'image' must be a tensor"),
+        ((gw.ones(2, 3),), TypeError, "labels"),
+    ],
+)
+def test_an_input_that_does_not_fit_raises_with_its_name(arguments, error, words):
+    function = gw.function(lambda x, labels: x, [Spec(("n", 3), name="image"), Spec(("n",), gw.int64)])
+    with pytest.raises(error, match=words):
+        function(*arguments)
