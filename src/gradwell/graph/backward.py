@@ -53,6 +53,7 @@ class Backward:
             whole = self._trace_or_note(tuple(at for at in range(len(roots)) if self._trace_or_note((at,))))
         self.residuals = self._residuals_of(whole) if whole else []
         self._whole = whole and self._finished(whole)
+        self.sources = self.sources if whole else []
         self._parts: dict[Seeded, _Pullback] = {}
         self._tape_length = self._count_saved()
         if not whole or len(whole.seeded) < 2:

@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
 from typing import Any
 
 from gradwell.core.notices import warn
@@ -14,7 +13,6 @@ from gradwell.graph.capture import Call, Captured, capture, settings
 from gradwell.graph.errors import CaptureError
 from gradwell.graph.guards import Path
 from gradwell.graph.runner import Miss, make_checker, make_runner
-from gradwell.runtime.targets import current_target
 
 MOST_GRAPHS = 16
 _MOST_PLANS = 128  # sets of sizes, for one graph
@@ -26,10 +24,17 @@ Sizes = tuple[int, ...]
 class Entry:
     def __init__(self, captured: Captured) -> None:
         self.captured, self.check, self.settings = captured, captured.guards.check, captured.settings
-        # With the target in the key, since a plan holds machine code.
-        self.runner: Callable[[Sizes, Any], Callable[..., Any]] = lru_cache(_MOST_PLANS)(
-            partial(_runner, captured)
-        )
+        self.runners: dict[Sizes, Callable[..., Any]] = {}
+
+    def add_runner(self, sizes: Sizes) -> Callable[..., Any]:
+        values = sizes_by_serial(self.captured, sizes)
+        if not values and () in self.runners:  # captured for one size, which it checks itself
+            return self.runners[()]
+        miss = _unfit_sizes(self.captured, values)
+        runner = make_runner(self.captured, values) if miss is None else lambda found: miss
+        recent = list(self.runners.items())[1 - _MOST_PLANS :]
+        self.runners = dict([*recent, (sizes if values else (), runner)])
+        return runner
 
 
 def sizes_by_serial(captured: Captured, sizes: Sizes) -> dict[int, int]:
@@ -49,12 +54,6 @@ def _unfit_sizes(captured: Captured, sizes: dict[int, int]) -> Miss | None:
     return None
 
 
-def _runner(captured: Captured, sizes: Sizes, _: Any) -> Callable[..., Any]:
-    values = sizes_by_serial(captured, sizes)
-    miss = _unfit_sizes(captured, values)
-    return make_runner(captured, values) if miss is None else lambda found: miss
-
-
 def sizes_of(call: Call) -> Sizes:
     return tuple(call.described.sizes.values()) if call.described else ()
 
@@ -71,10 +70,10 @@ class GraphCache:
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sizes: Sizes) -> Any:
         """The result from a graph that is there, or else a `Miss`."""
-        now, target = settings(), current_target().name
+        now = settings()
         for entry in self.entries:
             if entry.settings == now and (found := entry.check(function, args, kwargs)) is not None:
-                result = entry.runner(sizes if entry.captured.sizes else (), target)(found)
+                result = (entry.runners.get(sizes) or entry.add_runner(sizes))(found)
                 if type(result) is not Miss:
                     if entry is not self.entries[0]:
                         self.entries = (entry, *(each for each in self.entries if each is not entry))

@@ -140,7 +140,7 @@ class Program:
                 registers.buffer_info()[0],
                 self._new_arena() if self.arena_bytes <= _KEPT_ARENA_BYTES else None,
             )
-        arena = kept or self._new_arena()
+        arena = self._new_arena() if kept is None else kept
         self._fill(registers, 0, 0, self._start, *values, arena.address, 0, 0)
         try:
             self._drive(address)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from sys import getrefcount
 from typing import Any
 
 from gradwell.core.autograd.nodes import set_history
@@ -45,7 +46,15 @@ def _take_view(tensor: Tensor, steps: Sequence[Any]) -> Tensor:
     return tensor
 
 
+def _references_when_unheld(kept: list[Any]) -> int:
+    storage = kept[0]
+    return getrefcount(storage)
+
+
+_UNHELD = _references_when_unheld([object()])  # measured, since versions of Python count differently
+_RECYCLED_BYTES = 64 << 10
 _HELPERS = (
+    getrefcount,
     new_tensor,
     set_history,
     rewrite_history,
@@ -106,8 +115,10 @@ def _checks(captured: Captured, sizes: Mapping[int, int]) -> _Source:
             source.miss_if(f"(t{grad} := t{at}._grad) is None", f"{names[at]}.grad", "is now None")
     for tensor, name, each in zip(tensors, names, inputs):
         _check_tensor(source, tensor, name, each, sizes)
-    if len(tensors) > 1:
-        source.miss_if(f"len({{{_listed(tensors)}}}) != {len(tensors)}", "two tensors", "are now one")
+    # The check of overlaps tells the others apart.
+    alike = [name for name, each in zip(tensors, inputs) if each.overlaps or not each.is_written]
+    if len(alike) > 1:
+        source.miss_if(f"len({{{_listed(alike)}}}) != {len(alike)}", "two tensors", "are now one")
     _check_overlaps(source, inputs, sizes)
     if any("input" in sorts_in(number) for number, _ in captured.assumptions.conditions.values()):
         pairs = _listed(f"{each.serial}: float({name})" for each, name in zip(captured.floats, floats))
@@ -170,6 +181,7 @@ class _Builder:
         self.program = Program(captured.optimized, sizes)
         self.source = _checks(captured, sizes)
         self.names: dict[Any, str] = {}
+        self.storages = {memory: f"s{at}" for at, memory in enumerate(self.program.made)}
         self.homes = {each.buffer: f"t{at}" for at, each in enumerate(self.outcome.inputs)}
 
     def write(self) -> None:
@@ -184,8 +196,7 @@ class _Builder:
                 and not outcome.inputs[each.owner.position].reads_grad
             ):
                 lines.append(f"{self.name(each.owner)}._grad = None")
-        lines += [f"s{at} = {constant(make)}()" for at, make in enumerate(self.program.makers)]
-        self.storages = {memory: f"s{at}" for at, memory in enumerate(self.program.made)}
+        self._allocate()
         lines += [
             f"t{at}._counter.version += 1" for at, each in enumerate(outcome.inputs) if each.counts_writes
         ]
@@ -202,6 +213,20 @@ class _Builder:
         self._give_history()
         self._assign(lambda each: each.attribute != "_requires_grad" or not each.value)
         lines.append(f"return {self.name(outcome.result)}")
+
+    def _allocate(self) -> None:
+        """A small output takes the storage that it had in the last call, if nobody holds that any more."""
+        kept, room = self.source.constant([None] * len(self.program.made)), _RECYCLED_BYTES
+        for at, (memory, make) in enumerate(
+            zip(self.program.made, map(self.source.constant, self.program.makers))
+        ):
+            size = bytes_of(self.program.sized(memory.layout))
+            if size > room:
+                self.source.lines.append(f"s{at} = {make}()")
+                continue
+            room -= size
+            self.source.lines.append(f"s{at} = {kept}[{at}]")
+            self.source.lines.append(f"if getrefcount(s{at}) != {_UNHELD}: s{at} = {kept}[{at}] = {make}()")
 
     def _tensor_on(self, memory: ir.Buffer, layout: Any, offset: Any = 0, kind: type = Tensor) -> str:
         if memory in self.homes:
