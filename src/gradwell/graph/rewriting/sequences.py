@@ -1,0 +1,135 @@
+"""Sequences whose length is symbolic, which only a graph loop can go through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, Self
+
+from gradwell.core.shapes import Symbolic, wrap_dim
+from gradwell.core.tensor import Tensor
+from gradwell.graph import control
+from gradwell.graph.errors import refusal
+from gradwell.ops.creation import empty
+from gradwell.ops.joining import cat, stack
+
+
+class Counted:
+    """A range or the like, as a length and a function from a position to the item there."""
+
+    def __init__(self, length: Any, item: Callable[[Any], Any]) -> None:
+        self.length, self.item = length, item
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise refusal(
+            "this needs a Python sequence, and the length of this one is known only when the graph runs.",
+            "Use it in a `for` loop or a list comprehension. A list that such a loop built also takes "
+            "`append`, `len`, indexing, `sum`, `gw.stack` and `gw.cat`.",
+        )
+
+    __iter__ = __len__ = __getitem__ = __setitem__ = __add__ = __radd__ = __eq__ = _refuse
+
+
+class GrownList(Counted):
+    """A list that a graph loop appends to. Its items are the first rows of one tensor, and then `tail`."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self.rows = rows
+        self.filled: Any = None  # how many rows are items; None for all
+        self.tail: list[Tensor] = []
+
+    @classmethod
+    def with_room(cls, items: list[Tensor], room: Any, like: Tensor) -> Self:
+        grown = cls(empty((len(items) + room, *like.shape), dtype=like.dtype, device=like.device))
+        grown.filled, grown.tail = 0, list(items)
+        grown.store_tail()
+        return grown
+
+    def store_tail(self) -> None:
+        for offset, item in enumerate(self.tail):
+            like = self.rows
+            if not isinstance(item, Tensor) or (item.shape, item.dtype) != (like.shape[1:], like.dtype):
+                raise refusal(
+                    "a list that grows in a graph loop holds tensors of one shape and dtype only.",
+                    "Use a list for each kind of tensor.",
+                )
+            self.rows[self.filled + offset] = item
+        self.filled = None
+        self.tail.clear()
+
+    @property
+    def _stored(self) -> Any:
+        return self.rows.shape[0] if self.filled is None else self.filled
+
+    @property
+    def length(self) -> Any:
+        return self._stored + length(self.tail)
+
+    def append(self, item: Tensor) -> None:
+        self.tail.append(item)
+
+    def extend(self, items: Iterable[Tensor]) -> None:
+        self.tail.extend(items)
+
+    def __iadd__(self, items: Iterable[Tensor]) -> Self:  # type: ignore[override, misc]
+        self.extend(items)
+        return self
+
+    insert = pop = remove = clear = reverse = sort = copy = Counted._refuse
+
+    def item(self, position: Any) -> Tensor:
+        # A copy, since the next write to `rows` would spoil a view that was saved for the gradient.
+        return (self.stacked() if self.tail else self.rows)[position].clone()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            backwards = (index.start, index.stop, index.step) == (None, None, -1)
+            return GrownList(self.stacked().flip(0) if backwards else self.stacked()[index])
+        index, count = control.as_number(index), self.length
+        if type(index) is int and -len(self.tail) <= index < 0:
+            return self.tail[index]
+        for holds in (index >= -count, index < count):
+            control.require(holds, lambda: IndexError("list index out of range"))
+        if type(index) is not int:
+            return self.item(index % count)
+        return self.rows[count + index].clone() if index < 0 else self.item(index)
+
+    def stacked(self) -> Tensor:
+        rows = self.rows if self.filled is None else self.rows[: self.filled]
+        if isinstance(self.tail, GrownList):  # a second loop has appended
+            return cat([rows, self.tail.stacked()])
+        return cat([rows, stack(self.tail)]) if self.tail else rows
+
+    def joined(self, name: str, dim: int) -> Tensor:
+        """What `stack` or `cat` gives."""
+        control.require(self.length > 0, lambda: RuntimeError(f"{name} expects a non-empty list of tensors"))
+        rows = self.stacked()
+        dim = wrap_dim(dim, rows.ndim if name == "stack" else rows.ndim - 1)
+        moved = rows.movedim(0, dim).contiguous().clone()
+        return moved if name == "stack" else moved.flatten(dim, dim + 1)
+
+
+def is_symbolic(sequence: Any) -> bool:
+    """Whether a value is a sequence of symbolic length."""
+    if isinstance(sequence, Tensor):
+        return sequence.ndim > 0 and isinstance(sequence.shape[0], Symbolic)
+    return isinstance(sequence, Counted)
+
+
+def counted(sequence: Any) -> Counted:
+    """A sequence in the form that takes a symbolic position."""
+    if isinstance(sequence, Counted):
+        return sequence
+    if isinstance(sequence, range):
+        return Counted(len(sequence), lambda position: sequence.start + position * sequence.step)
+    if isinstance(sequence, Tensor):
+        return Counted(length(sequence), sequence.__getitem__)
+    raise refusal(
+        f"a graph loop can't go through a {type(sequence).__name__}.",
+        "Make its items the rows of a tensor, with `gw.stack` or `gw.tensor`.",
+    )
+
+
+def length(sequence: Any, /) -> Any:
+    if isinstance(sequence, Counted):
+        return sequence.length
+    return sequence.shape[0] if is_symbolic(sequence) else len(sequence)
