@@ -107,9 +107,18 @@ def recurrent(x):
     return gw.stack(backwards) * len(states) + states[-1]
 
 
-def test_a_list_grows_over_a_named_size():
+def counts_to_a_size(x):
+    assert len(x) < 9
+    at, product = 0, x.sum()
+    while at < len(x):
+        product, at = product * x[at], at + 1
+    return product + sum(a * b for a, b in zip(x, reversed(x)))
+
+
+@pytest.mark.parametrize("function", [recurrent, counts_to_a_size])
+def test_a_loop_over_a_named_size_is_one_graph(function):
     assert_as_eager(
-        recurrent, [(1, 2, 3), (2,), (1, 2, 3, 4, 5)], input_signature=[gw.TensorSpec(["n"], gw.float64)]
+        function, [(1, 2, 3), (2,), (1, 2, 3, 4, 5)], input_signature=[gw.TensorSpec(["n"], gw.float64)]
     )
 
 
@@ -159,6 +168,17 @@ def swallows(x):
     return y
 
 
+def jumps_past_else(x):
+    try:
+        if x.sum() > 0:
+            return x
+    except KeyError:
+        pass
+    else:
+        x = x * 2
+    return x
+
+
 def filters(x):
     return [each for each in x if each > 0]
 
@@ -170,6 +190,7 @@ def filters(x):
         (appends, 2, "how long the list `parts`"),
         (advances, 2, "`scales`"),
         (swallows, 2, "shape"),
+        (jumps_past_else, 2, "past the `else`"),
         (filters, 1, "comprehension"),
     ],
 )
@@ -188,7 +209,7 @@ def test_a_notebook_cell(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_jumps_on_a_symbolic_counter(seed, tmp_path):
-    block = random_block(random.Random(seed), 2, False)
+    block = random_block(random.Random(seed), 2, False, with_finally=False)
     lines = ["def g(a):", "b = 1", *block, "return -a\ndef f(n):", "a = 0", "for _ in range(n): a += 1"]
     (path := tmp_path / "program.py").write_text(text := "\n    ".join([*lines, "return n + g(a)\n"]))
     exec(compile(text, str(path), "exec"), namespace := {})

@@ -124,15 +124,18 @@ def test_python_conditions_mean_what_they_did(function):
     assert set(globals()) == names
 
 
-def random_block(rng, depth, in_loop):
+def random_block(rng, depth, in_loop, with_finally=True):
     lines = []
     for _ in range(rng.randint(1, 3)):
         test = f"(a + {rng.randrange(5)}) % {rng.randint(2, 3)}"
         heads = [(f"if {test}:", "else:"), ("for i in range(3):", "else:"), ("try:", "finally:")]
         if depth and rng.random() < 0.6:
-            first, second = rng.choice(heads)
+            first, second = rng.choice(heads if with_finally else heads[:2])
             for head, looping in ((first, in_loop or "for" in first), (second, in_loop)):
-                lines += [head, *("    " + line for line in random_block(rng, depth - 1, looping))]
+                lines += [
+                    head,
+                    *("    " + line for line in random_block(rng, depth - 1, looping, with_finally)),
+                ]
         else:
             jump = rng.choice(["return a", *["break", "continue"] * in_loop])
             lines.append(rng.choice(["a = a * 3 + 1", "b = a", "a += b", f"if {test}: {jump}"]))

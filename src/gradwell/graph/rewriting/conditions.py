@@ -9,7 +9,7 @@ from typing import Any
 from gradwell.core.shapes import Symbolic
 from gradwell.core.tensor import Tensor
 from gradwell.graph import control
-from gradwell.graph.errors import CaptureError, refusal
+from gradwell.graph.errors import refusal
 from gradwell.graph.rewriting.branches import join
 from gradwell.graph.rewriting.exits import Exit
 from gradwell.graph.rewriting.frames import Frame
@@ -19,13 +19,10 @@ Decide = Callable[[Any], Any]  # `control.truth` or `claim`
 
 
 def claim(value: Any) -> Any:
-    """Like `truth`, but a comparison of named sizes may stay open."""
-    try:
+    """Like `truth`, but a comparison of named sizes stays open."""
+    if not isinstance(value, Symbolic):
         return control.truth(value)
-    except CaptureError:
-        if not isinstance(value, Symbolic):
-            raise
-        return value if isinstance(value, bool) else operator.ne(value, 0)
+    return value if isinstance(value, bool) else operator.ne(value, 0)
 
 
 def negation(decide: Decide, value: Any) -> Any:

@@ -59,7 +59,7 @@ def _attributes_in_slots(cls: type) -> list[str]:
 
 def contents(holder: Any) -> dict[Any, Any] | None:
     """The values in an object that can be changed and put back, by key. None for any other object."""
-    cls = type(holder)
+    cls: Any = type(holder)
     if cls is CellType:
         with suppress(ValueError):
             return {None: holder.cell_contents}
