@@ -15,7 +15,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-_SETTLE_SECONDS = 0.15  # for the last contender's threads to stop spinning
+_QUIET_SECONDS = 0.05  # a process is idle once it has used under a tenth of a core for this long
+_SPIN_LIMIT_SECONDS = 10
 
 
 def processor() -> str:
@@ -37,6 +38,16 @@ def _serve(connection: Connection, environment: Mapping[str, str | None]) -> Non
         connection.send(function(state, *arguments))
 
 
+def _settle(_: dict[str, Any]) -> None:
+    end = time.perf_counter() + _SPIN_LIMIT_SECONDS
+    while time.perf_counter() < end:
+        used = time.process_time()
+        time.sleep(_QUIET_SECONDS)
+        if time.process_time() - used < _QUIET_SECONDS / 10:
+            return
+    raise RuntimeError("An idle contender's threads keep spinning, and would slow the others.")
+
+
 class Contender:
     """A process that runs module-level functions on request. Each gets the process's own dict first."""
 
@@ -48,6 +59,12 @@ class Contender:
         theirs.close()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The function's result, once the process's threads have stopped spinning."""
+        result = self._request(function, arguments)
+        self._request(_settle, ())
+        return result
+
+    def _request(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         self._connection.send((function, arguments))
         return self._connection.recv()
 
@@ -57,9 +74,15 @@ class Contender:
 
 
 def _burst(state: dict[str, Any], seconds: float) -> float:
-    """The median time of `state["step"]` over about this long, after a call that wakes its threads."""
+    """The median time of `state["step"]` over about this long, after a call that wakes its threads.
+
+    A call that outlasts the whole burst stands for it: beside so long a step, the waking is nothing.
+    """
     step, times = state["step"], []
+    start = time.perf_counter()
     step()
+    if (first := time.perf_counter() - start) > seconds:
+        return first
     end = time.perf_counter() + seconds
     while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
@@ -73,7 +96,6 @@ def take_turns(contenders: Mapping[Any, Contender], rounds: int, seconds: float)
     times: dict[Any, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            time.sleep(_SETTLE_SECONDS)
             times[name].append(contender.call(_burst, seconds))
     return times
 

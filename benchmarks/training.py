@@ -1,88 +1,162 @@
-"""The eager training step beside PyTorch's: python benchmarks/training.py [--ragged] [WORKLOAD ...]
+"""The training step beside PyTorch's, JAX's and TensorFlow's: python benchmarks/training.py [WORKLOAD ...]
 
-Each framework runs as it comes ("default") and channels-last with fused Adam ("tuned"). The ratio is of the
-faster of each. Memory is the peak above the size after import, the lower of the two; it needs Linux.
+"eager" and "captured" are Gradwell's, and "tuned" is channels-last with fused Adam. A ratio above 1 means
+that Gradwell is faster. First calls are timed one process at a time, after the model is built; a slow second
+call shows compiling that was put off. Memory is the peak above the size after import, over the first five
+steps, and needs Linux. Gradwell's is with a warm cache, and a peer's includes its compiler.
 """
 
 import argparse
-import importlib
-import re
 import statistics
-import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
+from entrants import ENTRANTS, Start, load, start
 from harness import Contender, processor, speedup, take_turns
-from workloads import WORKLOADS, training_step
+from workloads import WORKLOADS
 
-LIBRARIES = ("gradwell", "torch")
-VARIANTS = [(library, tuned) for library in LIBRARIES for tuned in (False, True)]
-
-
-def _resident_megabytes(field: str) -> float:
-    found = (
-        re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-        if sys.platform == "linux"
-        else None
-    )
-    return int(found[1]) / 1024 if found else float("nan")
+FIRST_STEPS = 5
+CACHE_FILLING_STEPS = 2  # the first makes the optimiser's state, and the second finds it there
+BURST_SECONDS = 0.3
 
 
-def prepare(state: dict[str, Any], library: str, tuned: bool, name: str, ragged: bool) -> float:
-    """Run the first steps, and give the megabytes that they took."""
-    module = importlib.import_module(library)
-    if library == "torch":
-        importlib.import_module(
-            "torch._dynamo"
-        )  # its optimisers load this on first use, and that is an import
-    before = _resident_megabytes("VmRSS")
-    state["step"] = training_step(module, name, ragged, tuned)
-    for _ in range(5):
-        state["step"]()
-    return _resident_megabytes("VmHWM") - before
+@dataclass(frozen=True)
+class Result:
+    cold: Start | None  # none if it began with another contender's cache
+    timed: Start  # of the process that took the turns: Gradwell's has a warm cache
+    times: list[float]  # a step's seconds, in each round
 
 
-def measure(name: str, ragged: bool, rounds: int) -> tuple[dict[Any, list[float]], dict[Any, float]]:
-    warming = Contender()  # fills the kernel cache
-    for tuned in (False, True):
-        warming.call(prepare, "gradwell", tuned, name, ragged)
-    warming.close()
-    contenders = {variant: Contender() for variant in VARIANTS}
-    memory = {
-        variant: contender.call(prepare, *variant, name, ragged) for variant, contender in contenders.items()
-    }
-    times = take_turns(contenders, rounds, 0.3)
-    for contender in contenders.values():
-        contender.close()
-    return times, memory
+def _is_peer(name: str) -> bool:
+    return ENTRANTS[name].library != "gradwell"
+
+
+def _cache_owner(name: str, names: Sequence[str]) -> str:
+    other = ENTRANTS[name].shares_cache_with
+    return other if other in names else name
+
+
+def measure(workload: str, names: Sequence[str], ragged: bool, rounds: int) -> dict[str, Result]:
+    cold, timed = {}, {}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as processes:
+
+        def launch(name: str) -> Contender:
+            cache = str(Path(folder, _cache_owner(name, names)))
+            caches = {"GRADWELL_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+            contender = Contender({**ENTRANTS[name].environment, **caches})
+            contender.call(load, name)
+            return contender
+
+        with ThreadPoolExecutor() as pool:  # only the imports, which aren't timed, run side by side
+            launched = [processes.enter_context(closing(each)) for each in pool.map(launch, names)]
+        contenders = dict(zip(names, launched))
+        for name, contender in contenders.items():
+            if not _is_peer(
+                name
+            ):  # a process of its own fills the cache, so that the timed one finds it warm
+                with closing(launch(name)) as first:
+                    cold[name] = first.call(start, name, workload, ragged, CACHE_FILLING_STEPS)
+            timed[name] = contender.call(start, name, workload, ragged, FIRST_STEPS)
+            if _is_peer(name) and _cache_owner(name, names) == name:
+                cold[name] = timed[name]
+        counts = {name: each.parameter_count for name, each in timed.items()}
+        if len(set(counts.values())) > 1:
+            raise RuntimeError(f"The models for {workload} differ in their numbers of parameters: {counts}.")
+        times = take_turns(contenders, rounds, BURST_SECONDS)
+    return {name: Result(cold.get(name), timed[name], times[name]) for name in names}
+
+
+def compare(
+    results: Mapping[str, Result], ours: Sequence[str], theirs: Sequence[str]
+) -> tuple[float, str] | None:
+    """The ratio of the fastest of ours to the fastest of theirs, and the latter's name, if both sides ran."""
+    ours, theirs = ([name for name in side if name in results] for side in (ours, theirs))
+    if not (ours and theirs):
+        return None
+    best = min((results[name].times for name in ours), key=statistics.median)
+    return min((speedup(best, results[name].times), name) for name in theirs)
+
+
+COMPARISONS = {
+    "captured against the fastest peer": (["captured"], [name for name in ENTRANTS if _is_peer(name)]),
+    "eager against PyTorch eager": (["eager", "eager-tuned"], ["torch", "torch-tuned"]),
+    "captured against eager": (["captured"], ["eager", "eager-tuned"]),
+}
+
+
+def print_table(workload: str, results: Mapping[str, Result]) -> None:
+    def row(label: str, *cells: str) -> None:
+        print(f"  {label:20}" + "".join(f"{cell:>15}" for cell in cells))
+
+    print(f"\n{workload}: {next(iter(results.values())).timed.parameter_count:,} parameters in each")
+    row("", "step (ms)", "cold 1st (s)", "cold 2nd (s)", "warm 1st (s)", "peak (MB)")
+    for name, result in results.items():
+        cold = [f"{each:.2f}" for each in result.cold.seconds[:2]] if result.cold else ["-", "-"]
+        warm = "-" if _is_peer(name) else f"{result.timed.seconds[0]:.2f}"
+        row(
+            name, f"{1e3 * statistics.median(result.times):.4g}", *cold, warm, f"{result.timed.megabytes:.1f}"
+        )
+
+
+def summary(ratios: Mapping[str, float]) -> str:
+    """tiny stands apart, since it measures the cost of a call and the others that of arithmetic."""
+    parts = [f"tiny {ratios['tiny']:.2f}"] if "tiny" in ratios else []
+    if others := {name: ratio for name, ratio in ratios.items() if name != "tiny"}:
+        lowest = min(others, key=others.__getitem__)
+        mean = statistics.geometric_mean(others.values())
+        parts.append(
+            f"over {', '.join(others)}: geometric mean {mean:.2f}, lowest {others[lowest]:.2f} ({lowest})"
+        )
+        if "tiny" in ratios:
+            parts.append(f"with tiny: geometric mean {statistics.geometric_mean(ratios.values()):.2f}")
+    return "; ".join(parts)
+
+
+def installed(names: Sequence[str]) -> list[str]:
+    for name in names:
+        if not find_spec(ENTRANTS[name].library):
+            print(f"Skipping {name}: {ENTRANTS[name].library} is not installed.")
+    return [name for name in names if find_spec(ENTRANTS[name].library)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument(
+        "--contenders", default=",".join(ENTRANTS), metavar="NAME,...", help=", ".join(ENTRANTS)
+    )
     parser.add_argument("--ragged", action="store_true", help="use odd sizes")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    chosen = set(options.contenders.split(","))
     if unknown := set(options.workloads) - WORKLOADS.keys():
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
+    if unknown := chosen - ENTRANTS.keys():
+        parser.error(f"no contender is named {', '.join(map(repr, sorted(unknown)))}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
     print(processor())
-    print(f"{'':8}{'Gradwell (ms)':>20}{'PyTorch (ms)':>20}{'':8}{'peak memory (MB)':>20}")
-    print(
-        f"{'':8}{'default':>10}{'tuned':>10}{'default':>10}{'tuned':>10}{'ratio':>8}{'Gradwell':>10}{'PyTorch':>10}"
-    )
-    ratios = []
-    for name in options.workloads or WORKLOADS:
-        times, memory = measure(name, options.ragged, options.rounds)
-        best = [
-            min(times[library, False], times[library, True], key=statistics.median) for library in LIBRARIES
-        ]
-        ratios.append(speedup(*best))
-        steps = "".join(f"{1e3 * statistics.median(each):10.3g}" for each in times.values())
-        peaks = "".join(
-            f"{min(memory[library, False], memory[library, True]):10.0f}" for library in LIBRARIES
-        )
-        print(f"{name:8}{steps}{ratios[-1]:8.2f}{peaks}", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+    if not (names := installed([name for name in ENTRANTS if name in chosen])):
+        parser.error("none of these contenders is installed")
+    ratios: dict[str, dict[str, float]] = {}
+    for workload in options.workloads or WORKLOADS:
+        if not (entered := [name for name in names if workload in ENTRANTS[name].workloads]):
+            continue
+        results = measure(workload, entered, options.ragged, options.rounds)
+        print_table(workload, results)
+        for title, sides in COMPARISONS.items():
+            if found := compare(results, *sides):
+                ratios.setdefault(title, {})[workload], rival = found
+                print(f"  {title}: {found[0]:.2f} ({rival})")
+        print(end="", flush=True)
+    print()
+    for title, each in ratios.items():
+        print(f"{title}: {summary(each)}")
 
 
 if __name__ == "__main__":

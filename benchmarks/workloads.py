@@ -5,30 +5,50 @@ sizes are ones that no vector width, tile or cache line divides.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 Workload = tuple[Any, Any, Any]
 
+# The even sizes, and then the ragged ones. Each model names them where it unpacks them.
+SIZES = {
+    "tiny": ((32, 8, 32, 32, 10), (27, 7, 29, 37, 11)),
+    "mlp": ((128, 784, 512, 512, 10), (101, 701, 467, 603, 11)),
+    "cnn": ((64, 28, 32, 64, 128), (51, 31, 27, 54, 115)),
+    "resnet": ((32, 32, 64), (21, 37, 54)),
+    "gpt": ((8, 128, 256, 4, 256), (7, 141, 235, 5, 301)),
+    "lstm": ((32, 64, 256, 256), (27, 71, 235, 301)),
+}
+# So slow a rate that the one batch is never memorised: vanishing gradients would turn subnormal, and slow.
+LEARNING_RATE = 1e-6
 
-def _perceptron(m: Any, sizes: list[int], activation: Any, batch: int) -> Workload:
+
+@dataclass(frozen=True)
+class Training:
+    """A model with its optimiser: `step(*batch)` trains it once, and gives the loss."""
+
+    step: Callable[[Any, Any], Any]
+    batch: tuple[Any, Any]
+    parameter_count: int
+
+
+def _perceptron(m: Any, activation: Any, batch: int, *sizes: int) -> Workload:
     layers = [layer for pair in pairwise(sizes) for layer in (m.nn.Linear(*pair), activation())]
     return m.nn.Sequential(*layers[:-1]), m.randn(batch, sizes[0]), m.randint(sizes[-1], (batch,))
 
 
 def tiny(m: Any, ragged: bool) -> Workload:
-    return _perceptron(m, [7, 29, 37, 11] if ragged else [8, 32, 32, 10], m.nn.Tanh, 27 if ragged else 32)
+    return _perceptron(m, m.nn.Tanh, *SIZES["tiny"][ragged])
 
 
 def mlp(m: Any, ragged: bool) -> Workload:
-    return _perceptron(
-        m, [701, 467, 603, 11] if ragged else [784, 512, 512, 10], m.nn.ReLU, 101 if ragged else 128
-    )
+    return _perceptron(m, m.nn.ReLU, *SIZES["mlp"][ragged])
 
 
 def cnn(m: Any, ragged: bool) -> Workload:
     nn = m.nn
-    batch, side, first, second, hidden = (51, 31, 27, 54, 115) if ragged else (64, 28, 32, 64, 128)
+    batch, side, first, second, hidden = SIZES["cnn"][ragged]
     model = nn.Sequential(
         nn.Conv2d(1, first, 3), nn.ReLU(), nn.Conv2d(first, second, 3), nn.ReLU(), nn.MaxPool2d(2),
         nn.Flatten(), nn.Linear(second * ((side - 4) // 2) ** 2, hidden), nn.ReLU(), nn.Linear(hidden, 10),
@@ -38,7 +58,7 @@ def cnn(m: Any, ragged: bool) -> Workload:
 
 def resnet(m: Any, ragged: bool) -> Workload:
     nn = m.nn
-    batch, side, width = (21, 37, 54) if ragged else (32, 32, 64)
+    batch, side, width = SIZES["resnet"][ragged]
 
     def convolve(inputs: int, outputs: int, size: int, stride: int) -> list[Any]:
         return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)]
@@ -66,7 +86,7 @@ def resnet(m: Any, ragged: bool) -> Workload:
 
 def gpt(m: Any, ragged: bool) -> Workload:
     nn = m.nn
-    batch, length, width, heads, vocabulary = (7, 141, 235, 5, 301) if ragged else (8, 128, 256, 4, 256)
+    batch, length, width, heads, vocabulary = SIZES["gpt"][ragged]
 
     class Block(nn.Module):
         def __init__(self) -> None:
@@ -102,7 +122,7 @@ def gpt(m: Any, ragged: bool) -> Workload:
 
 def lstm(m: Any, ragged: bool) -> Workload:
     nn = m.nn
-    batch, length, width, vocabulary = (27, 71, 235, 301) if ragged else (32, 64, 256, 256)
+    batch, length, width, vocabulary = SIZES["lstm"][ragged]
 
     class Model(nn.Module):
         def __init__(self) -> None:
@@ -119,21 +139,50 @@ def lstm(m: Any, ragged: bool) -> Workload:
 WORKLOADS = {each.__name__: each for each in (tiny, mlp, cnn, resnet, gpt, lstm)}
 
 
-def training_step(m: Any, name: str, ragged: bool = False, tuned: bool = False) -> Callable[[], Any]:
-    """Forward, cross-entropy, backward and Adam. `tuned` is channels-last with fused Adam."""
+def _unchanged(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def training(
+    m: Any,
+    name: str,
+    ragged: bool = False,
+    *,
+    channels_last: bool = False,
+    fused: bool = False,
+    wrap_loss: Callable[..., Any] = _unchanged,
+    wrap_update: Callable[..., Any] = _unchanged,
+    wrap_step: Callable[..., Any] = _unchanged,
+) -> Training:
+    """Forward, cross-entropy, backward and Adam. A compiler can wrap the loss, the update or the whole."""
     m.manual_seed(0)
     model, inputs, labels = WORKLOADS[name](m, ragged)
-    if tuned and inputs.ndim == 4:
+    if channels_last and inputs.ndim == 4:
         model, inputs = model.to(memory_format=m.channels_last), inputs.to(memory_format=m.channels_last)
-    # So slow a rate that the one batch is never memorised: vanishing gradients would turn subnormal, and
-    # slow.
-    optimizer = m.optim.Adam(model.parameters(), lr=1e-6, **({"fused": True} if tuned else {}))
+    optimizer = m.optim.Adam(model.parameters(), lr=LEARNING_RATE, **({"fused": True} if fused else {}))
 
-    def step() -> Any:
-        optimizer.zero_grad()
-        loss = m.nn.functional.cross_entropy(model(inputs), labels)
-        loss.backward()
+    @wrap_loss
+    def loss_of(inputs: Any, labels: Any) -> Any:
+        return m.nn.functional.cross_entropy(model(inputs), labels)
+
+    @wrap_update
+    def update() -> None:
         optimizer.step()
+
+    @wrap_step
+    def step(inputs: Any, labels: Any) -> Any:
+        optimizer.zero_grad()
+        loss = loss_of(inputs, labels)
+        loss.backward()
+        update()
         return loss
 
-    return step
+    # An LSTM has two biases here that are only ever added together. Other frameworks keep one.
+    count = sum(each.numel() for key, each in model.named_parameters() if "bias_hh" not in key)
+    return Training(step, (inputs, labels), count)
+
+
+def training_step(m: Any, name: str, ragged: bool = False, tuned: bool = False) -> Callable[[], Any]:
+    """An eager step on the workload's own batch. `tuned` is channels-last with fused Adam."""
+    run = training(m, name, ragged, channels_last=tuned, fused=tuned)
+    return lambda: run.step(*run.batch)
