@@ -424,6 +424,11 @@ def substitute(number: Any, values: Mapping[int, Any]) -> Any:
     )
 
 
+def typical(size: Any) -> int:
+    """A size, with an ordinary value for each name in it. It serves to judge costs."""
+    return substitute(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
+
+
 def in_general(truth: Number, near: Mapping[int, Any]) -> bool:
     """The answer for sizes in general, close to these: those that aren't known to be equal differ."""
     if truth.operation in ("not_", "eq"):

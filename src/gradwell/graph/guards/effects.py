@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import io
 import pickle
+import sys
 import random
 from types import FrameType
 from typing import Any, NamedTuple
@@ -89,8 +90,11 @@ class Stream:
         self._start = self._state()
 
     @staticmethod
-    def is_source(value: Any) -> bool:
-        return issubclass(type(value), np.random.Generator | np.random.RandomState | np.random.BitGenerator)
+    def source_in(value: Any) -> Any:
+        """The generator that a value is, or NumPy's own for the module `np.random`. Else None."""
+        if (module := sys.modules.get("numpy.random")) is None or value is module:
+            return module and module.mtrand._rand
+        return value if issubclass(type(value), module.Generator | module.RandomState | module.BitGenerator) else None
 
     def _state(self) -> Any:
         return self._legacy.get_state(legacy=False) if self._legacy else self._bits.state

@@ -13,8 +13,6 @@ from contextlib import contextmanager, suppress
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from gradwell.core.tensor import Tensor
 from gradwell.graph.errors import CaptureError, Place, refusal
 from gradwell.graph.guards import effects
@@ -47,7 +45,6 @@ class Watcher:
         self._refusal: CaptureError | None = None
         self._depth = 0
         self._definition = _definition(function)
-        self._numpy_stream = np.random.mtrand._rand  # also loads the module, so that the walk finds it
 
         self._args, self.kwargs = list(args), dict(kwargs)
         names = (_parameter_names(function, len(args)), tuple(kwargs))
@@ -198,6 +195,8 @@ class Watcher:
         self._noted[id(code), id(variables)] = code, variables, names
         is_users = role_of(variables.get("__name__")) is Role.USERS
         snapshot.reach.add(names, code.co_name, is_users)
+        if is_users and "random" in names.attributes:
+            importlib.import_module("numpy.random")  # NumPy would load it too late for the walk to find
         if is_users:
             snapshot.add_globals(variables).asked.update(dict.fromkeys(names.globals))
             self._lines += names.lines
@@ -233,8 +232,7 @@ class Watcher:
         leaves = list(itertools.islice(snapshot.leaves.values(), self._inspected, None))
         self._inspected += len(leaves)
         for value, path in leaves:
-            if value is np.random or effects.Stream.is_source(value):
-                source = self._numpy_stream if value is np.random else value
+            if source := effects.Stream.source_in(value):
                 self._streams.append((effects.Stream(source), path.text))
             elif snapshot.kind_of(type(value)).is_iterator and not effects.is_output(value):
                 # Refused as soon as it is in reach, so that it loses no item.
