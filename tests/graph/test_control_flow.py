@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gradwell as gw
+from tests.graph import compare
 from gradwell.graph.errors import CaptureError
 from tests.graph.test_rewriting import random_block
 
@@ -217,3 +218,36 @@ def test_random_jumps_on_a_symbolic_counter(seed, tmp_path):
     for n in map(gw.tensor, range(6)):
         assert captured(n).item() == function(n).item()
     assert captured.capture_count == 1
+
+
+def test_a_state_may_start_as_none_in_a_loop_over_a_named_size():
+    cell = gw.nn.LSTMCell(2, 3)
+
+    def run(xs):
+        state, outputs = None, []
+        for x in xs:
+            state = cell(x, state)
+            outputs.append(state[0])
+        return gw.stack(outputs, 1)
+
+    calls = [(gw.rand(*each, 2, requires_grad=True),) for each in [(3, 2), (1, 1), (5, 4)]]
+    compare.check(run, *calls, input_signature=[gw.TensorSpec(("length", "batch", 2))])
+
+
+def test_in_equal_and_allclose_are_conditions():
+    def run(x, n):
+        for i in range(n):
+            x = x * 2 if i in (0, 2) and not gw.equal(x, x * 0) else x + 1
+        return x, 4 in x, gw.allclose(x, x + 1)
+
+    compare.check(run, *[(gw.full((2,), value), gw.tensor(n)) for value, n in [(2.0, 1), (0.0, 4)]])
+
+
+def test_a_counter_cannot_become_text():
+    def run(x, n):
+        for i in range(n):
+            x = x + {"k1": 5}.get(f"k{i}", 0)
+        return x
+
+    with pytest.raises(gw.CaptureError, match="known only when the graph runs"):
+        gw.function(run)(gw.ones(1), gw.tensor(2))

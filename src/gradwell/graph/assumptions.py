@@ -181,8 +181,9 @@ def _refuse_registers(number: Number) -> None:
     if "register" in sorts_in(number):
         raise refusal(
             "Python needs a number here that is known only when the graph runs, such as a loop's counter.",
-            "It can index a tensor, take part in arithmetic, and be the condition of an `if` or a `while`. "
-            "It can't index a list or be a size: stack the list into a tensor, and mask in place of cutting.",
+            "It can be an argument of gw.print, index a tensor, take part in arithmetic, and be the "
+            "condition of an `if` or a `while`. It can't index a list or be a size: stack the list into a "
+            "tensor, and mask in place of cutting.",
         )
 
 

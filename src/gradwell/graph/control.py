@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -102,8 +101,8 @@ def require(condition: Any, error: Callable[..., BaseException], *numbers: Any) 
     if condition is False and not trace.scope.parent:
         raise error(*numbers)
     if condition is not True:
-        # A message may show variables, which must be read now.
-        error = error if numbers else partial(copy.copy, error())
+        if not numbers:  # its message may show variables, which must be read now
+            error = partial(error().with_traceback, None)
         trace.add(ir.Check(trace.number(condition), error, tuple(map(trace.number, numbers))))
 
 

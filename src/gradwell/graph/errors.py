@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_OWN_PACKAGES = ("gradwell", "keras", "keras_gradwell")
+_LIBRARIES = ("gradwell", "keras", "keras_gradwell", "numpy")
 
 
 class Place(NamedTuple):
@@ -20,9 +20,9 @@ class Place(NamedTuple):
 
 
 def is_users(module: str) -> bool:
-    """Whether a module is neither Gradwell's nor the standard library's."""
+    """Whether a module is none of Gradwell's, NumPy's or the standard library's."""
     package = module.partition(".")[0]
-    return package not in _OWN_PACKAGES and (package == "__main__" or package not in sys.stdlib_module_names)
+    return package not in _LIBRARIES and (package == "__main__" or package not in sys.stdlib_module_names)
 
 
 def asks_as_user(frame: FrameType) -> bool:

@@ -138,9 +138,9 @@ class Number(Symbolic):
         return hash(_assumptions().pin(self)) if asks_as_user(sys._getframe(1)) else ~self.serial << 20
 
     def __format__(self, spec: str) -> str:
-        if sorts_in(self) == {"input"} and asks_as_user(sys._getframe(1)):
-            return format(_assumptions().pin(self), spec)
-        return repr(self)
+        """Text that the user makes must be true. A named size may show its name, as in an error's message."""
+        is_read = sorts_in(self) != {"size"} and asks_as_user(sys._getframe(1))
+        return format(_assumptions().pin(self), spec) if is_read else repr(self)
 
     def __str__(self) -> str:
         is_read = sorts_in(self) == {"input"} and asks_as_user(sys._getframe(1))

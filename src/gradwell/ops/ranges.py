@@ -106,7 +106,7 @@ def arange(
         for each in (first, gap):
             require_fits(each, dtypes.int64)
     kind = as_float if dtype.is_floating_point else as_int
-    layout = _vector("arange", count if is_whole else math.ceil(count), options, dtype)
+    layout = _vector("arange", as_int(count) if is_whole else math.ceil(count), options, dtype)
     return finished(apply(ARANGE, (kind(first), kind(gap)), (layout,)), options)
 
 

@@ -24,7 +24,7 @@ def remove_dead_code(body: ir.Body, keeps_effects: bool = True) -> ir.Body:
     sources: dict[ir.Value, ir.Node | ir.Join] = {}
     holders: dict[ir.Node | ir.Join, ir.Node] = {}
     pending: list[Any] = [value for output in body.outputs for value in ir.values_in(output)]
-    effects: list[ir.Node] = []
+    effects: list[Any] = []
 
     def is_reached(effect: ir.Node) -> bool:
         read = [value for value in ir.reads_of(effect) if value in sources]

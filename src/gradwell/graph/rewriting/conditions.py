@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -68,6 +69,15 @@ def _is(left: Any, right: Any) -> Any:
     return left == right if both_bools else left is right
 
 
+def _is_in(left: Any, right: Any) -> Any:
+    """Python's own `in` would ask for the truth of a symbolic answer."""
+    if isinstance(right, Tensor):
+        return right.__contains__(left)
+    if control.is_dynamic(left) and isinstance(left, Symbolic) and isinstance(right, tuple | list | set | range):
+        return functools.reduce(operator.or_, [control.truth(left == item) for item in right], False)
+    return left in right
+
+
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": operator.eq,
     "NotEq": operator.ne,
@@ -77,8 +87,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "GtE": operator.ge,
     "Is": _is,
     "IsNot": lambda left, right: negation(claim, _is(left, right)),
-    "In": lambda left, right: left in right,
-    "NotIn": lambda left, right: left not in right,
+    "In": _is_in,
+    "NotIn": lambda left, right: negation(claim, _is_in(left, right)),
 }
 
 

@@ -44,10 +44,21 @@ def _tried(frame: Frame, rehearse: Callable[[], GraphLoop]) -> GraphLoop | Excep
 
 def for_loop(frame: Frame, iterable: Any, body: Block, head: Names, end: Names) -> Exit:
     if is_symbolic(iterable):
-        exit = _counted_loop(frame, ONWARD, counted(iterable), body, head).record()
+        exit = _symbolic_for(frame, counted(iterable), body, head)
     else:
         exit = _python_for(frame, iterable, body, head)
     return Exit(exit.flags, exit.value, exit.live | {"end": end}).renamed("next", "end")
+
+
+def _symbolic_for(frame: Frame, items: Counted, body: Block, head: Names) -> Exit:
+    """A first iteration that is sure to run may be unlike the others, as when a state starts as None."""
+    loop = _tried(frame, partial(_counted_loop, frame, ONWARD, items, body, head))
+    if isinstance(loop, GraphLoop):
+        return loop.record()
+    if (items.length >= 1) is not True:
+        raise loop
+    exit = _iterate(body, items.item(0))
+    return _counted_loop(frame, exit, items, body, head, 1).record() if "next" in exit.flags else exit
 
 
 def _python_for(frame: Frame, iterable: Any, body: Block, head: Names) -> Exit:

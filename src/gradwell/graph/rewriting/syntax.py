@@ -221,7 +221,7 @@ class Rewriter(ast.NodeTransformer):
         return self.condition(node) if isinstance(node.op, ast.Not) else self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare, decide: conditions.Decide = control.truth) -> ast.AST:
-        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.Is | ast.IsNot):
+        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
             return self.generic_visit(node)
         links = [
             ast.Tuple([ast.Constant(type(op).__name__), _lambda(self.visit(operand))], ast.Load())
