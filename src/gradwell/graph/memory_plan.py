@@ -15,7 +15,7 @@ import numpy as np
 
 from gradwell.core.layout import Layout
 from gradwell.graph import ir
-from gradwell.graph.passes.pointwise import is_pointwise
+from gradwell.graph.passes.pointwise import refs_of, results_of, spent_operands
 from gradwell.graph.symbols import identity
 from gradwell.ops.creation import EMPTY
 from gradwell.runtime.allocator import ALIGNMENT
@@ -54,7 +54,7 @@ def plan_memory(
         life = lives.setdefault(memory, _Life(end, end, bytes_of(sized(memory.layout))))
         life.last, life.output = end, index
     for node, position in positions.items():
-        if is_pointwise(node):
+        if isinstance(node, ir.Apply):
             _reuse_operands(node, position, lives)
     places, arena_bytes = _pack(list(dict.fromkeys(lives.values())), end)
     return MemoryPlan({memory: places[life] for memory, life in lives.items()}, arena_bytes)
@@ -91,18 +91,17 @@ def _find_lives(
 
 def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]) -> None:
     """Work element by element can put a result in the place of an operand that dies there."""
-    results = [each for each in node.results if each]
-    refs = [*(each for each in node.operands if isinstance(each, ir.Ref)), *results]
-    for result in results:
+    refs = refs_of(node)
+    for result in results_of(node):
         new = lives.get(result.buffer.memory)
-        for old in dict.fromkeys(lives.get(each.buffer.memory) for each in refs):
+        for old in dict.fromkeys(lives.get(each.buffer.memory) for each in spent_operands(node, result)):
             if not (
                 old and new and old is not new and old.last == position == new.first and old.size == new.size
             ):
                 continue
             uses = [each for each in refs if lives.get(each.buffer.memory) in (old, new)]
             if all(each.layout is result.layout and identity(each.offset) == "0" for each in uses):
-                old.last, old.output = new.last, new.output
+                old.last, old.output = max(new.last, position + 1), new.output
                 lives[result.buffer.memory] = old
                 break
 

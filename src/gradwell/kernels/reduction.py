@@ -70,6 +70,10 @@ class Elements(NamedTuple):
     def on(self, data: Buffer) -> "Elements":
         return Elements(data, self.strides, self.step, self.type)
 
+    def in_row(self, row: Sequence[int], left: int, right: int) -> "Elements":
+        """What vectors are read from, between these columns."""
+        return self
+
     def read(self, index: Sequence[int]) -> Number:
         return self.type(self.data[offset_of(index, self.strides)])
 
@@ -121,7 +125,7 @@ def reduction_with_firsts(fold: Fold, inputs: Any, outputs: Sequence[Strided], t
 
 
 def fold_into(fold: Fold, inputs: Any, outputs: Sequence[Strided], tiling: Tiling) -> None:
-    """The whole of a reduction, for other kernels to call. The first input is `Elements`."""
+    """The whole of a reduction, for other kernels to call. The first input is like `Elements`."""
     kept, reduced, block, part = tiling.kept, tiling.reduced, tiling.block, tiling.part
     rows, columns, results = math.prod(reduced[:-1]), reduced[-1], math.prod(kept)
     down, across = max(ceil_div(rows, part[0]), 1), max(ceil_div(columns, part[1]), 1)
@@ -212,19 +216,21 @@ def _fold_along(
     left, right = columns
     groups_end, vectors_end = right - (right - left) % (count * width), right - (right - left) % width
 
-    def extended(totals: Totals, row: Sequence[int], column: int, length: int | None = None) -> Totals:
-        elements = [each.read_vector((*result, *row, column), width, length) for each in inputs]
-        return _merge(fold, totals, fold.term(*elements))
-
     for flat in range(*rows):
-        row = _unravel(flat, reduced[:-1])
+        row = (*result, *_unravel(flat, reduced[:-1]))
+        sources = inputs[0].in_row(row, left, right), *inputs[1:]
+
+        def extended(totals: Totals, column: int, length: int | None = None) -> Totals:
+            elements = [each.read_vector((*row, column), width, length) for each in sources]
+            return _merge(fold, totals, fold.term(*elements))
+
         for column in range(left, groups_end, count * width):
-            chains = [extended(chain, row, column + k * width) for k, chain in enumerate(chains)]
+            chains = [extended(chain, column + k * width) for k, chain in enumerate(chains)]
         for column in range(groups_end, vectors_end, width):
-            chains = [*chains[1:], extended(chains[0], row, column)]
+            chains = [*chains[1:], extended(chains[0], column)]
         if vectors_end < right:
             is_present = int32(lane_numbers(width)) < int32(right - vectors_end)
-            last = extended(chains[0], row, vectors_end, right - vectors_end)
+            last = extended(chains[0], vectors_end, right - vectors_end)
             chains = [*chains[1:], [select(is_present, new, old) for new, old in zip(last, chains[0])]]
     totals = _merge_all(fold, chains)
     for level in unroll(width.bit_length() - 1):

@@ -86,6 +86,11 @@ def same_dtype(dtype: DType) -> DType:
     return dtype
 
 
+def setting(computed: DType) -> Setting:
+    """A number that is an operand of a reduction which computes in this dtype."""
+    return Setting(Late((computed if computed.is_floating_point else dtypes.float64).element))
+
+
 class Reduction(Primitive):
     """A primitive that folds some dimensions away. Its parameters are `dim`, `keepdim` and `dtype`.
 
@@ -120,14 +125,14 @@ class Reduction(Primitive):
         self.extra = extra
         self.cycles = cycles
 
-    def _computing_dtype(self, x: Layout, dtype: DType | None) -> DType:
+    def computing_dtype(self, x: Layout, dtype: DType | None) -> DType:
         return self.computes_in(x.dtype) if dtype is None else as_dtype(dtype)
 
     def _infer(self, x: Layout, *_: Any, dim: DimKey, keepdim: bool, dtype: DType | None) -> Any:
         require_tensors(self.name, x)
         if not isinstance(keepdim, int):
             raise TypeError(f"{self.name}: keepdim must be a bool, but got {keepdim!r}.")
-        computed, shape = self._computing_dtype(x, dtype), reduced_shape(x.shape, dim, keepdim)
+        computed, shape = self.computing_dtype(x, dtype), reduced_shape(x.shape, dim, keepdim)
         if not self.has_identity and not reduced_count(x.shape, dim):
             if dim is None or dim == ():
                 raise RuntimeError(f"{self.name}: a tensor of shape {x.shape} has no elements: give a `dim`.")
@@ -138,12 +143,12 @@ class Reduction(Primitive):
     def _lower(self, *layouts: Any, dim: DimKey, keepdim: bool, dtype: DType | None) -> Launch:
         operands, results = layouts[: -len(self.gives)], layouts[-len(self.gives) :]
         x = operands[0]
-        computed = self._computing_dtype(x, dtype)
+        computed = self.computing_dtype(x, dtype)
         nest = Nest(x, reduced_dims(dim, x.ndim), operands[1:], self.extra == "position", self.cycles)
         inputs: list[Any] = [
             nest.elements(each, each.buffer, computed)
             if isinstance(each, Layout)
-            else Setting(Late((computed if computed.is_floating_point else dtypes.float64).element))
+            else setting(computed)
             for each in operands
         ]
         outputs = tuple(nest.results(result.buffer) for result in results)

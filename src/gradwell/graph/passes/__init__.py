@@ -1,9 +1,14 @@
 """The optimiser. Each pass takes a graph and gives an equal one."""
 
 from gradwell.graph import ir
-from gradwell.graph.passes.fusion import Refusal, fuse
-from gradwell.graph.passes.lifetimes import delay_growth, recompute_cheap_values
+from gradwell.graph.passes.elementwise import ElementwiseFusion
+from gradwell.graph.passes.fusion import Refusal, find_refusals, fuse
+from gradwell.graph.passes.reductions import ReductionFusion
+from gradwell.graph.passes.rows import RowFusion
 from gradwell.graph.passes.simplify import fold_constants, remove_dead_code, share_values
+
+# Each takes the nodes that those before it made.
+_FUSIONS = (ElementwiseFusion, ReductionFusion, RowFusion)
 
 
 def optimize(body: ir.Body, refusals: list[Refusal] | None = None) -> ir.Body:
@@ -12,5 +17,9 @@ def optimize(body: ir.Body, refusals: list[Refusal] | None = None) -> ir.Body:
     if body.may_alias:
         return body
     body = fold_constants(remove_dead_code(share_values(body)))
-    body = delay_growth(recompute_cheap_values(body))
-    return remove_dead_code(fuse(body, [] if refusals is None else refusals))
+    for fusion in _FUSIONS:
+        body = fuse(body, fusion(body))
+    body = remove_dead_code(body)
+    if refusals is not None:
+        refusals += find_refusals(body.nodes, [fusion(body) for fusion in _FUSIONS])
+    return body

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeGuard
 
 from gradwell.compiler.types import Type
 from gradwell.core import dtypes
 from gradwell.core.dtypes import DType
+from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
 from gradwell.graph import ir
 from gradwell.graph.symbols import identity
 from gradwell.ops.copying import CONVERT, OVERWRITE, same_value
 from gradwell.ops.creation import FULL
 from gradwell.ops.elementwise import Elementwise, launch_elementwise
+from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Launch
 
 
@@ -40,15 +43,26 @@ def formula(steps: tuple[Step, ...], outputs: tuple[int, ...]) -> Callable[..., 
     return evaluate
 
 
-class Fused(Primitive):
+class Merged(Primitive):
     """Several nodes as one. It exists only after the passes, and so needs no shape rule or derivative."""
+
+    def __init__(self, members: Sequence[ir.Apply], lower: Callable[..., Launch]) -> None:
+        super().__init__("+".join(each.primitive.name for each in members), lower, lower)
+        self.cycles = sum(map(cycles_of, members))
+
+    def spent_operands(self, node: ir.Apply, result: ir.Ref) -> Sequence[ir.Ref]:
+        """Those whose element at an index is read no more, once the result's at that index is written."""
+        return ()
+
+
+class Fused(Merged):
+    """Elementwise nodes as one."""
 
     def __init__(
         self, members: Sequence[ir.Apply], function: Callable[..., Any], types: Sequence[DType]
     ) -> None:
-        super().__init__("+".join(each.primitive.name for each in members), self._lower, self._lower)
+        super().__init__(members, self._lower)
         self.function, self.types = function, types
-        self.cycles = sum(getattr(each.primitive, "cycles", 0) + 1 for each in members)
 
     def _lower(self, *layouts: Any) -> Launch:
         count = len(self.types)
@@ -61,6 +75,17 @@ def is_pointwise(node: ir.Node) -> TypeGuard[ir.Apply]:
     )
 
 
+def spent_operands(node: ir.Apply, result: ir.Ref) -> Sequence[ir.Ref]:
+    """The operands that a result may be written over, if they lie in memory as it does."""
+    if is_pointwise(node):
+        return [each for each in node.operands if isinstance(each, ir.Ref)]
+    return node.primitive.spent_operands(node, result) if isinstance(node.primitive, Merged) else ()
+
+
+def cycles_of(node: ir.Apply) -> int:
+    return getattr(node.primitive, "cycles", 0) + 1
+
+
 def used_operands(node: ir.Apply) -> tuple[Any, ...]:
     return node.operands[1:] if node.primitive is OVERWRITE else node.operands
 
@@ -69,47 +94,82 @@ def results_of(node: ir.Apply) -> list[ir.Ref]:
     return [each for each in node.results if each]
 
 
-def _function_and_types(node: ir.Apply) -> tuple[Callable[..., Any], list[DType]]:
+def refs_of(node: ir.Apply) -> list[ir.Ref]:
+    return [each for each in (*node.operands, *node.results) if isinstance(each, ir.Ref)]
+
+
+def grid_of(node: ir.Apply) -> Layout:
+    """What an elementwise node loops over."""
+    return results_of(node)[0].layout
+
+
+def layout_or_class(operand: Any) -> Any:
+    """An operand as shape rules and kernel builders see it."""
+    return operand.layout if isinstance(operand, ir.Ref) else None if operand is None else operand.__class__
+
+
+def late_number(kind: type, dtype: DType) -> Late:
+    """What stands for a number that a kernel converts to `dtype`. It travels at full width."""
+    widest = dtypes.float64 if dtypes.dtype_of_number(kind).is_floating_point else dtypes.int64
+    return Late((dtype if dtype.is_floating_point else widest).element)
+
+
+def _function_and_types(node: ir.Apply) -> tuple[Callable[..., Any], Sequence[DType]]:
+    if isinstance(node.primitive, Fused):
+        return node.primitive.function, node.primitive.types
     if not isinstance(node.primitive, Elementwise) or node.primitive is OVERWRITE:
-        return same_value, [results_of(node)[0].layout.dtype]
-    kinds = [each.layout if isinstance(each, ir.Ref) else each.__class__ for each in node.operands]
-    return node.primitive.function, node.primitive.operand_types(kinds)
+        return same_value, [grid_of(node).dtype]
+    return node.primitive.function, node.primitive.operand_types([*map(layout_or_class, node.operands)])
+
+
+class Formula(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]  # refs and numbers
+    types: tuple[DType, ...]  # that they are converted to
 
 
 class FormulaBuilder:
-    """Strings nodes together. A buffer in `fills` is full of that number, and isn't read."""
+    """Strings elementwise nodes together.
 
-    def __init__(self, fills: dict[ir.Buffer, Any]) -> None:
-        self.fills = fills
-        self.inputs: dict[Any, tuple[Any, DType]] = {}
+    The `given` tensors are the first inputs, however the nodes view them. A buffer in `fills` is full of that
+    number, and isn't read.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[ir.Apply],
+        given: Sequence[ir.Ref] = (),
+        fills: Mapping[ir.Buffer, Any] = MappingProxyType({}),
+    ) -> None:
+        self._fills = fills
+        self._inputs: dict[Any, tuple[Any, DType]] = {ref.buffer: (ref, ref.layout.dtype) for ref in given}
         self._steps: list[tuple[Callable[..., Any], list[tuple[Any, DType]], list[ir.Ref]]] = []
-        self._made: set[ir.Buffer] = set()
-
-    def add(self, node: ir.Apply) -> None:
-        function, types = _function_and_types(node)
-        operands = [(self._key(operand, dtype), dtype) for operand, dtype in zip(used_operands(node), types)]
-        self._steps.append((function, operands, results_of(node)))
-        self._made.update(each.buffer for each in results_of(node))
+        self._made = {ref.buffer for ref in given}
+        for node in nodes:
+            function, types = _function_and_types(node)
+            operands = [(self._key(each, dtype), dtype) for each, dtype in zip(used_operands(node), types)]
+            self._steps.append((function, operands, results_of(node)))
+            self._made.update(each.buffer for each in results_of(node))
 
     def _key(self, operand: Any, dtype: DType) -> Any:
         if isinstance(operand, ir.Ref):
             if operand.buffer in self._made:
                 return operand.buffer
-            if operand.buffer not in self.fills:
+            if operand.buffer not in self._fills:
                 key = operand.buffer, operand.layout, identity(operand.offset)
-                self.inputs[key] = operand, operand.layout.dtype
+                self._inputs[key] = operand, operand.layout.dtype
                 return key
-            operand, dtype = self.fills[operand.buffer], operand.layout.dtype
-        self.inputs[len(self.inputs)] = operand, dtype
-        return len(self.inputs) - 1
+            operand, dtype = self._fills[operand.buffer], operand.layout.dtype
+        self._inputs[len(self._inputs)] = operand, dtype
+        return len(self._inputs) - 1
 
-    def finish(self, outputs: Sequence[ir.Buffer]) -> Callable[..., Any]:
-        """The function from the inputs to these results."""
+    def finish(self, outputs: Sequence[ir.Ref]) -> Formula:
+        """The formula that gives these results."""
         results = [ref for _, _, refs in self._steps for ref in refs]
         is_double = any(ref.layout.dtype is dtypes.float64 for ref in results)
-        if is_double and all(dtype is not dtypes.float64 for _, dtype in self.inputs.values()):
+        if is_double and all(dtype is not dtypes.float64 for _, dtype in self._inputs.values()):
             self._key(0.0, dtypes.float64)  # a kernel takes its literals as float64 only if an argument is
-        positions = {key: at for at, key in enumerate([*self.inputs, *(ref.buffer for ref in results)])}
+        positions = {key: at for at, key in enumerate([*self._inputs, *(ref.buffer for ref in results)])}
         steps = [
             Step(
                 function,
@@ -118,4 +178,5 @@ class FormulaBuilder:
             )
             for function, operands, refs in self._steps
         ]
-        return formula(tuple(steps), tuple(positions[buffer] for buffer in outputs))
+        function = formula(tuple(steps), tuple(positions[ref.buffer] for ref in outputs))
+        return Formula(function, *zip(*self._inputs.values()))
