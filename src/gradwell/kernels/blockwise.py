@@ -5,7 +5,7 @@ Each stage is a call that was prepared for one block. Its kernel is compiled in,
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.compiler.frontend.values import leaves

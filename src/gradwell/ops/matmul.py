@@ -14,6 +14,7 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import Ints, broadcast, coalesce, padded
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import matmul as kernels
+from gradwell.kernels.epilogue import NO_EPILOGUE
 from gradwell.kernels.matvec import matvec
 from gradwell.kernels.tiles import Matrix
 from gradwell.ops.attach import deliver, method, operator
@@ -74,9 +75,8 @@ def _matmul_launch(a: Layout, b: Layout, bias: Layout | None, out: Layout, *, tr
     extents = padded(sizes, 1, _BATCH_DIMENSIONS), (rows, depth, columns)
     if rows == 1 or columns == 1:
         return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
-    epilogue = (kernels.no_epilogue, ()) if bias is None else (kernels.add_bias, (bias.buffer,))
     return kernels.matmul.prepare(
-        *operands, *epilogue, out.buffer, *extents, isinstance(left.row_stride, Const)
+        NO_EPILOGUE, *operands, bias and bias.buffer, out.buffer, *extents, isinstance(left.row_stride, Const)
     )
 
 

@@ -146,9 +146,7 @@ class Reduction(Primitive):
         computed = self.computing_dtype(x, dtype)
         nest = Nest(x, reduced_dims(dim, x.ndim), operands[1:], self.extra == "position", self.cycles)
         inputs: list[Any] = [
-            nest.elements(each, each.buffer, computed)
-            if isinstance(each, Layout)
-            else setting(computed)
+            nest.elements(each, each.buffer, computed) if isinstance(each, Layout) else setting(computed)
             for each in operands
         ]
         outputs = tuple(nest.results(result.buffer) for result in results)

@@ -2,13 +2,14 @@
 
 from gradwell.graph import ir
 from gradwell.graph.passes.elementwise import ElementwiseFusion
+from gradwell.graph.passes.epilogues import EpilogueFusion
 from gradwell.graph.passes.fusion import Refusal, find_refusals, fuse
 from gradwell.graph.passes.reductions import ReductionFusion
 from gradwell.graph.passes.rows import RowFusion
 from gradwell.graph.passes.simplify import fold_constants, remove_dead_code, share_values
 
 # Each takes the nodes that those before it made.
-_FUSIONS = (ElementwiseFusion, ReductionFusion, RowFusion)
+_FUSIONS = (ElementwiseFusion, EpilogueFusion, ReductionFusion, RowFusion)
 
 
 def optimize(body: ir.Body, refusals: list[Refusal] | None = None) -> ir.Body:

@@ -109,11 +109,15 @@ def _launch(
                 values[place] = Moving(whole.buffer, padded(steps, 0, _GRID))
                 sources[place] = Given(place, first and first * strides[-1] * whole.dtype.itemsize)
         for call in part.launch().calls:
-            places = [member.places[each.position] for each in call.sources] if call.sources else member.places
+            places = (
+                [member.places[each.position] for each in call.sources] if call.sources else member.places
+            )
             values.update({at: Still(Late(type)) for at, type in zip(places, call.late) if not type.pointee})
             stages.append(stage_of(call, places))
     ordered = [values[place] for place in sorted(values)]
     if any(isinstance(each, Temporary) and each.type is float64 for each in ordered):
-        ordered.append(Still(Bound(float64, 0)))  # a kernel takes its literals as float64 only if an argument is
+        ordered.append(
+            Still(Bound(float64, 0))
+        )  # a kernel takes its literals as float64 only if an argument is
     launch = blockwise.prepare(tuple(stages), tuple(ordered), padded(grid, 1, _GRID), cycles, not block)
     return launch.taking(*sources)

@@ -99,13 +99,11 @@ def find_refusals(nodes: list[ir.Node], fusions: Sequence[Fusion]) -> Iterator[R
         if not isinstance(node, ir.Apply):
             continue
         for producer, edge in {makers[edge]: edge for edge in _edges(node) if edge in makers}.items():
-            for fusion in fusions:
-                if fusion.concerns(producer, node):
-                    reason = fusion.objection(fusion.join([producer], [node], edge))
-                    yield Refusal(producer, node, reason or "not legal: other work has to run between them")
-                    break
-            else:
-                yield Refusal(producer, node, "no kernel does both")
+            asked = [fusion for fusion in fusions if fusion.concerns(producer, node)]
+            reasons = [each.objection(each.join([producer], [node], edge)) for each in asked]
+            if None in reasons:
+                reasons = ["not legal: other work has to run between them"]
+            yield Refusal(producer, node, "; ".join(filter(None, reasons)) or "no kernel does both")
         makers.update(dict.fromkeys(ir.results_of(node), node))
 
 
@@ -132,7 +130,7 @@ class _Block:
         self.makers: dict[ir.Value, tuple[_Group, Any]] = {}  # with the member
         self.last_write: dict[Any, int] = {}
         self.last_use: dict[Any, int] = {}
-        self.last_effect = -1  # what is written must be so before an error is raised, and not sooner
+        self.last_effect = -1  # nothing runs sooner than a check that guards it, and no write is put off past one
         self.count = 0
 
     def add(self, node: ir.Node) -> None:
@@ -178,11 +176,9 @@ class _Block:
                 self.last_write.get(each, -1) <= earlier.position for each in group.reads
             )
 
-        is_in_place = any(member.overwritten for member in (*earlier.members, *later.members))
-        if is_in_place and self.last_effect > earlier.position:
-            return None
-        can_wait = stays_clear(earlier)
-        can_hurry = stays_clear(later) and self.last_effect < earlier.position
+        passes_effect = self.last_effect > earlier.position
+        can_wait = stays_clear(earlier) and not (passes_effect and overwritten_by(earlier.members))
+        can_hurry = stays_clear(later) and not passes_effect
         if can_hurry and (self.fusion.runs_early or not can_wait):
             return earlier.position
         return later.position if can_wait else None

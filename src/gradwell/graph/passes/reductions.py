@@ -35,7 +35,9 @@ class ReductionFusion(Fusion):
     runs_early = True  # what it reads is larger than what it gives
 
     def concerns(self, producer: ir.Apply, consumer: ir.Apply) -> bool:
-        return (is_pointwise(producer) and _reduces(consumer)) or (_reduces(producer) and is_pointwise(consumer))
+        return (is_pointwise(producer) and _reduces(consumer)) or (
+            _reduces(producer) and is_pointwise(consumer)
+        )
 
     def join(self, earlier: Members, later: Members, edge: ir.Buffer) -> Members:
         written, read = ref_to(edge, earlier), ref_to(edge, later)
@@ -130,13 +132,21 @@ class FusedReduction(Merged):
         primitive, first, last = self._reduction, self._first, self._last
         late_types = last.types[len(primitive.gives) :]
         reads, start = len(first.types), len(first.types) + self._numbers + len(late_types)
-        operands, mapped, folded = layouts[:reads], layouts[start:][: self.mapped], layouts[start + self.mapped :]
+        operands, mapped, folded = (
+            layouts[:reads],
+            layouts[start:][: self.mapped],
+            layouts[start + self.mapped :],
+        )
         counts = primitive.extra == "position"
         nest = Nest(over, reduced_dims(dim, over.ndim), [*operands, *mapped], counts, self.cycles)
 
         def source(operand: Any, dtype: DType) -> Any:
             is_tensor = isinstance(operand, Layout)
-            return nest.elements(operand, operand.buffer, dtype) if is_tensor else Setting(late_number(operand, dtype))
+            return (
+                nest.elements(operand, operand.buffer, dtype)
+                if is_tensor
+                else Setting(late_number(operand, dtype))
+            )
 
         elements = source(over, self._dtype)
         if self._has_producer:
@@ -149,9 +159,13 @@ class FusedReduction(Merged):
             )
         inputs = elements, *[setting(self._dtype)] * self._numbers, *[nest.positions()] * counts
         types = tuple(each.element for each in last.types)
-        fold = followed_by(primitive.fold, len(inputs), len(primitive.gives), last.function, types, len(folded))
+        fold = followed_by(
+            primitive.fold, len(inputs), len(primitive.gives), last.function, types, len(folded)
+        )
         inputs += tuple(map(source, layouts[reads + self._numbers : start], late_types))
-        launch = reduction.prepare(fold, inputs, tuple(nest.results(each.buffer) for each in folded), nest.tiling)
+        launch = reduction.prepare(
+            fold, inputs, tuple(nest.results(each.buffer) for each in folded), nest.tiling
+        )
         ends = start + self.mapped
         order = *range(reads), *range(start, ends), *range(reads, start), *range(ends, len(layouts))
         return launch.taking(*map(Given, order))

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from gradwell.core.layout import Layout
 from gradwell.graph import ir
 from gradwell.graph.passes.blocks import LONGEST_ROW, Blockwise, Member
 from gradwell.graph.passes.fusion import Fusion, Members, overwritten_by
@@ -24,7 +25,6 @@ from gradwell.graph.passes.pointwise import (
 from gradwell.graph.passes.reductions import FusedReduction
 from gradwell.graph.passes.walks import crosses, is_same, is_same_shape, stretched_strides
 from gradwell.graph.symbols import identity
-from gradwell.core.layout import Layout
 from gradwell.ops.reducing import Reduction, reduced_dims
 
 # Within these, the sizes and strides of all the members fit among one kernel's arguments.
@@ -57,7 +57,7 @@ class RowFusion(Fusion):
     def drawback(self, members: Members) -> str | None:
         grids, outer = [_loop(each).grid for each in members], _shared_dimensions(members)
         if all(map(is_pointwise, members)):
-            return "neither reads its operand twice"
+            return "rows gain nothing without a reduction"
         if (
             len(members) > _MOST_MEMBERS
             or sum(len(each.operands) + len(each.results) for each in members) > _MOST_OPERANDS
@@ -68,7 +68,9 @@ class RowFusion(Fusion):
             return "a row is too long to stay in cache"
         for member, grid in zip(members, grids):
             is_gathered = any(crosses(ref.layout, grid) for ref in member.operands if isinstance(ref, ir.Ref))
-            is_scattered = not member.overwritten and not all(r.layout.is_contiguous for r in results_of(member))
+            is_scattered = not member.overwritten and not all(
+                r.layout.is_contiguous for r in results_of(member)
+            )
             if is_gathered or is_scattered or not (grid.is_contiguous or is_same(grid.strides[-1], 1)):
                 return "the rows are interleaved in memory"
         return None
@@ -83,7 +85,10 @@ class RowFusion(Fusion):
             return operand.buffer.memory if isinstance(operand, ir.Ref) else None
 
         operands = [each for member in members for each in member.operands if memory_of(each) not in written]
-        places, unplaced = {m: len(operands) + at for at, m in enumerate(memories)}, iter(range(len(operands)))
+        places, unplaced = (
+            {m: len(operands) + at for at, m in enumerate(memories)},
+            iter(range(len(operands))),
+        )
 
         def describe(member: ir.Apply) -> Member:
             values, loop = (*member.operands, *member.results), _loop(member)
@@ -130,7 +135,11 @@ def _rows(members: Members, outer: int) -> Iterator[tuple[ir.Apply, ir.Ref, Any]
             ndim = ref.layout.ndim if ref in loop.folded else loop.grid.ndim
             strides = [*map(identity, stretched_strides(ref.layout, ndim))]
             steps = zip(map(identity, ref.layout.shape[::-1]), strides[outer:][::-1])
-            yield member, ref, (identity(ref.offset), strides[:outer], [each for each in steps if each[1] != "0"])
+            yield (
+                member,
+                ref,
+                (identity(ref.offset), strides[:outer], [each for each in steps if each[1] != "0"]),
+            )
 
 
 def _spent_before(result: ir.Ref, members: Members, outer: int) -> list[ir.Ref]:
@@ -141,6 +150,8 @@ def _spent_before(result: ir.Ref, members: Members, outer: int) -> list[ir.Ref]:
     needed = {
         ref.buffer.memory
         for member, ref, other in rows
-        if other != row or ref in member.results or not (member in earlier or (member is writer and ref in spent))
+        if other != row
+        or ref in member.results
+        or not (member in earlier or (member is writer and ref in spent))
     }
     return [ref for _, ref, _ in rows if ref.buffer.memory not in needed]

@@ -17,6 +17,7 @@ from gradwell.kernels.convolution.windows import (
     block_for_threads,
     window_of,
 )
+from gradwell.kernels.epilogue import Epilogue
 from gradwell.kernels.tiles import Tile, add_products, add_scaled, for_row_tiles, zero_tile
 from gradwell.kernels.vectors import ceil_div, round_up
 from gradwell.runtime.kernel import kernel
@@ -24,6 +25,7 @@ from gradwell.runtime.kernel import kernel
 
 @kernel
 def convolve(
+    epilogue: Epilogue,
     source: Images,
     filters: Filters,
     bias: Bias,
@@ -61,6 +63,7 @@ def convolve(
                 copy_in(*sides, min(panel, outputs - column), panel)
                 _add_panel(window, patch, reads, inputs, packed, sums + column, writes, pitch)
         window.scatter(out, group * filters.outputs + first_output, outputs, sums, pitch)
+        window.box.finish(epilogue, out, group * filters.outputs + first_output, outputs)
 
 
 def _add_panel(

@@ -13,6 +13,7 @@ from gradwell.kernels.convolution.filter_sums import Split
 from gradwell.kernels.convolution.layouts import Bias, Filters, Images
 from gradwell.kernels.convolution.transforms import POSITIONS, TILE
 from gradwell.kernels.convolution.windows import Axis, Boxes
+from gradwell.kernels.epilogue import NO_EPILOGUE
 from gradwell.kernels.vectors import ceil_div, even_block, round_up
 from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Given, Launch
@@ -158,7 +159,7 @@ def _prepare(
         phases = min(axes[0].spread * axes[1].spread, filters.taps, 4)
         most_inputs = round_up(ceil_div(target.tile_depth * phases, filters.taps), target.lanes(dtype))
         inputs = min(even_block(filters.inputs, most_inputs, target.lanes(dtype)), filters.inputs)
-        return direct.convolve.prepare(*operands, axes, boxes, outputs, inputs)
+        return direct.convolve.prepare(NO_EPILOGUE, *operands, axes, boxes, outputs, inputs)
 
     if path == "depthwise":
         return depthwise.convolve.prepare(*operands, axes, _pixel_boxes(out, axes, _DEPTHWISE_PIXELS))
@@ -173,7 +174,8 @@ def _prepare(
     depth = even_block(filters.inputs, _WINOGRAD_DEPTH, target.lanes(dtype))
     padding = axes[0].padding, axes[1].padding
     return replace(
-        winograd.convolve.prepare(*operands, padding, boxes, depth, int(shares_filters)), fallback=directly
+        winograd.convolve.prepare(NO_EPILOGUE, *operands, padding, boxes, depth, int(shares_filters)),
+        fallback=directly,
     )
 
 

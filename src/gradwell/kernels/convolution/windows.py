@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from gradwell.compiler.language import Buffer, load, store, target, thread_count
 from gradwell.kernels.convolution.layouts import Images, Patch, copy_out, gather
+from gradwell.kernels.epilogue import Block, Epilogue
 from gradwell.kernels.tiles import Tile
-from gradwell.kernels.vectors import ceil_div, even_block, round_up
+from gradwell.kernels.vectors import ceil_div, even_block, offset_of, round_up
 
 
 class Taps(NamedTuple):
@@ -62,6 +63,16 @@ class Box(NamedTuple):
     images: int
     rows: int
     columns: int
+
+    def finish(self, epilogue: Epilogue, out: Images, channel: int, channels: int) -> None:
+        """Run the epilogue on these channels of the box. Whole rows of an image follow on from each other."""
+        lines = 1 if self.columns == out.width else self.rows
+        pixels = self.columns * self.rows if self.columns == out.width else self.columns
+        _, channel_stride, _, column_stride = out.strides
+        runs = (channels, pixels, channel_stride) if column_stride == 1 else (pixels, channels, column_stride)
+        for image in range(self.image, self.image + self.images):
+            for row in range(self.row, self.row + lines):
+                epilogue.run(Block(offset_of((image, channel, row, self.column), out.strides), *runs, 0))
 
 
 class Boxes(NamedTuple):

@@ -48,6 +48,7 @@ from gradwell.kernels.convolution.transforms import (
     spread_output,
 )
 from gradwell.kernels.convolution.windows import Box, Boxes, block_for_threads
+from gradwell.kernels.epilogue import Epilogue
 from gradwell.kernels.tiles import Matrix, add_products, for_row_tiles, zero_tile
 from gradwell.kernels.vectors import ceil_div, round_up
 from gradwell.runtime.kernel import kernel
@@ -66,6 +67,7 @@ def _most_tiles(boxes: Boxes) -> int:
 
 @kernel
 def convolve(
+    epilogue: Epilogue,
     source: Images,
     filters: Filters,
     bias: Bias,
@@ -146,6 +148,7 @@ def convolve(
                         _multiply(a, b, c, strip, (_tiles_of(box), part.inputs, part.outputs), layer > 0)
             channels = group * filters.outputs + first_output, min(strip, filters.outputs - first_output)
             _fold_tiles(Patch(products, product_step, strip), bias, out, box, channels)
+            box.finish(epilogue, out, *channels)
 
 
 def _with_spare_rows(rows: int) -> int:

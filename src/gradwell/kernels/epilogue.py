@@ -1,0 +1,125 @@
+"""Elementwise work on each finished block of a matrix product or a convolution, while it is in cache.
+
+The large kernel knows its epilogue only as an address and some slots, so that a new one never compiles it
+again. The epilogue is a small kernel of its own, which sees the result as flat memory.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gradwell.compiler.language import Buffer, Number, call, lanes, scratch
+from gradwell.compiler.types import Type, int64
+from gradwell.runtime.kernel import Late, kernel
+from gradwell.runtime.launch import Given, KernelCall
+
+MAX_VALUES = 8  # an epilogue's tensors and numbers
+
+
+class Block(NamedTuple):
+    """Rows of consecutive elements, `pitch` apart. In a matrix, they begin at `first_column`."""
+
+    start: Any
+    rows: Any
+    columns: Any
+    pitch: Any
+    first_column: Any
+
+
+class Epilogue(NamedTuple):
+    """The first argument of a kernel that takes one."""
+
+    values: tuple[int, ...]
+    address: int  # 0 if there is none
+
+    def run(self, block: Block) -> None:
+        if self.address != 0:
+            slots = scratch(int64, len(block) + MAX_VALUES)
+            for position, value in enumerate((*block, *self.values)):
+                slots[position] = value
+            call(self.address, slots)
+
+
+NO_EPILOGUE = Epilogue((0,) * MAX_VALUES, 0)
+ANY_BLOCK = Block(*[Late(int64)] * len(Block._fields))
+
+
+class Alongside(NamedTuple):
+    """A tensor that lies in memory as the result does."""
+
+    data: Buffer
+
+    def read(self, offset: int, column: int) -> Number:
+        return self.data[offset]
+
+
+class PerColumn(NamedTuple):
+    data: Buffer
+
+    def read(self, offset: int, column: int) -> Number:
+        return self.data[column]
+
+
+class Single(NamedTuple):
+    """A tensor of one element."""
+
+    data: Buffer
+
+    def read(self, offset: int, column: int) -> Number:
+        return self.data[0]
+
+
+class Fixed(NamedTuple):
+    value: Number
+
+    def read(self, offset: int, column: int) -> Number:
+        return self.value
+
+
+@kernel
+def finish_block(
+    block: Block,
+    function: Callable[..., Any],
+    inputs: Sequence[Alongside | PerColumn | Single | Fixed],
+    types: Sequence[Type],
+    outputs: Sequence[Buffer],
+    needs_columns: bool,
+) -> None:
+    rows, columns = block.rows, block.columns
+    if not needs_columns and columns == block.pitch:
+        rows, columns = 1, rows * columns
+    for row in range(rows):
+        for column in lanes(columns):
+            offset = block.start + row * block.pitch + column
+            values = [each.read(offset, block.first_column + column) for each in inputs]
+            results = function(*[convert(value) for value, convert in zip(values, types)])
+            for output, result in zip(outputs, results if len(outputs) > 1 else (results,)):
+                output[offset] = result
+
+
+def takes_epilogue(large: KernelCall) -> bool:
+    return large.arguments[0] is NO_EPILOGUE
+
+
+def with_epilogue(large: KernelCall, small: KernelCall, sources: Sequence[Given]) -> KernelCall:
+    """The large call, running a call of `finish_block` on the values that `sources` names.
+
+    The epilogue's slots are the first of those that are bound, so they become the last of those that are late.
+    """
+    late, address, own = small.late[len(ANY_BLOCK) :], small.code.address, len(large.late)
+    unused = (0,) * (MAX_VALUES - len(late))
+    formats = "".join("d" if type.is_float else "q" for type in late)
+
+    def function(*values: float) -> None:
+        bits = struct.unpack(f"{len(late)}q", struct.pack(formats, *values[own:]))
+        large.kernel.prepare(Epilogue((*bits, *unused), address), *large.arguments[1:])(*values[:own])
+
+    assert large.sources is not None
+    return replace(
+        large,
+        function=function,
+        late=(*large.late, *late),
+        bound=(*unused, address, *large.bound[MAX_VALUES + 1 :]),
+        sources=(*large.sources, *sources),
+    )
