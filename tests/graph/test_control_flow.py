@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gradwell as gw
-from tests.graph import compare
 from gradwell.graph.errors import CaptureError
+from tests.graph import compare
 from tests.graph.test_rewriting import random_block
 
 

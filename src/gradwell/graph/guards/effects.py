@@ -5,8 +5,8 @@ from __future__ import annotations
 import datetime
 import io
 import pickle
-import sys
 import random
+import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -94,7 +94,11 @@ class Stream:
         """The generator that a value is, or NumPy's own for the module `np.random`. Else None."""
         if (module := sys.modules.get("numpy.random")) is None or value is module:
             return module and module.mtrand._rand
-        return value if issubclass(type(value), module.Generator | module.RandomState | module.BitGenerator) else None
+        return (
+            value
+            if issubclass(type(value), module.Generator | module.RandomState | module.BitGenerator)
+            else None
+        )
 
     def _state(self) -> Any:
         return self._legacy.get_state(legacy=False) if self._legacy else self._bits.state

@@ -130,7 +130,9 @@ class _Block:
         self.makers: dict[ir.Value, tuple[_Group, Any]] = {}  # with the member
         self.last_write: dict[Any, int] = {}
         self.last_use: dict[Any, int] = {}
-        self.last_effect = -1  # nothing runs sooner than a check that guards it, and no write is put off past one
+        self.last_effect = (
+            -1
+        )  # nothing runs sooner than a check that guards it, and no write is put off past one
         self.count = 0
 
     def add(self, node: ir.Node) -> None:

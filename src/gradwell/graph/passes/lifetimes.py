@@ -28,7 +28,9 @@ def _uses(nodes: list[ir.Node]) -> dict[ir.Value, list[int]]:
     """The positions in the block where each value is read."""
     uses = defaultdict(list)
     for position, node in enumerate(nodes):
-        for value in {each for inner in ir.walk([node]) for each in (*ir.reads_of(inner), *ir.joined_by(inner))}:
+        for value in {
+            each for inner in ir.walk([node]) for each in (*ir.reads_of(inner), *ir.joined_by(inner))
+        }:
             uses[value].append(position)
     return uses
 
@@ -39,7 +41,9 @@ def _movable(body: ir.Body) -> list[tuple[int, ir.Apply, int]]:
     for position, node in reversed(list(enumerate(body.nodes))):
         if isinstance(node, ir.Apply) and node.results and not node.overwritten:
             memories = [each.memory for each in ir.reads_of(node) if isinstance(each, ir.Buffer)]
-            found.append((position, node, min((next_write.get(each, _NEVER) for each in memories), default=0)))
+            found.append(
+                (position, node, min((next_write.get(each, _NEVER) for each in memories), default=0))
+            )
         results = [each for inner in ir.walk([node]) for each in ir.results_of(inner)]
         next_write.update({each.first: position for each in results if isinstance(each, ir.Buffer)})
     return found[::-1]
@@ -58,20 +62,34 @@ def recompute_cheap_values(body: ir.Body) -> ir.Body:
         times = uses[value]
         wait, late = max(((b - a, b) for a, b in zip(times, times[1:])), default=(0, 0))
         readers = [at for at in times if at >= late]
-        if wait < _LEAST_WAIT or late > deadline or value in pinned or not all(isinstance(nodes[at], ir.Apply) for at in readers):
+        if (
+            wait < _LEAST_WAIT
+            or late > deadline
+            or value in pinned
+            or not all(isinstance(nodes[at], ir.Apply) for at in readers)
+        ):
             continue
         operands = ir.reads_of(node)
-        if repeated.isdisjoint(operands) and all(uses[each][-1] >= late or _size(each) < _LEAST_BYTES // 8 for each in operands):
+        if repeated.isdisjoint(operands) and all(
+            uses[each][-1] >= late or _size(each) < _LEAST_BYTES // 8 for each in operands
+        ):
             repeated.add(value)
-            again = replace(node, results=tuple(ref and replace(ref, buffer=ir.Buffer(ref.layout)) for ref in node.results))
+            again = replace(
+                node,
+                results=tuple(ref and replace(ref, buffer=ir.Buffer(ref.layout)) for ref in node.results),
+            )
             before[late].append(again)
             for at in readers:
                 nodes[at] = _reading(nodes[at], value, ir.results_of(again)[0])
-    return replace(body, nodes=[each for at, node in enumerate(nodes) for each in (*before.get(at, ()), node)])
+    return replace(
+        body, nodes=[each for at, node in enumerate(nodes) for each in (*before.get(at, ()), node)]
+    )
 
 
 def _reading(node: Any, old: ir.Value, new: Any) -> ir.Apply:
-    operands = [replace(x, buffer=new) if isinstance(x, ir.Ref) and x.buffer is old else x for x in node.operands]
+    operands = [
+        replace(x, buffer=new) if isinstance(x, ir.Ref) and x.buffer is old else x for x in node.operands
+    ]
     return replace(node, operands=tuple(operands))
 
 
