@@ -28,7 +28,7 @@ class Writer:
         )
 
     def matrix(self, depth=2):
-        """Always a new tensor. Nothing saves a variable itself, which may be overwritten before `backward`."""
+        """Always a new tensor. Nothing saves a variable itself, which may be overwritten later."""
         pick, x = self.random.randrange(8 if depth else 2), self.name()
         if pick < 2:
             return (f"({x} * 0.5)", f"({x}.t() + {self.row(self.name())})")[pick]
@@ -66,7 +66,8 @@ class Writer:
             add(f"{self.random.choice(ASSIGNED)} = {self.matrix()}")
         elif pick == 2:
             add(
-                f"{self.row('state')}.{self.random.choice(['add_', 'copy_', 'sub_'])}({self.row(self.name())})"
+                f"{self.row('state')}.{self.random.choice(['add_', 'copy_', 'sub_'])}"
+                f"({self.row(self.name())})"
             )
         elif pick == 3:
             add(

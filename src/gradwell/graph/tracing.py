@@ -362,7 +362,7 @@ def _host_read() -> CaptureError:
     while frame.f_back and not asks_as_user(frame):
         calls.append(frame.f_code.co_name)
         frame = frame.f_back
-    name = next((each for each in reversed(calls) if each != "run"), "")
+    name = next((each for each in reversed(calls) if each not in ("run", "call")), "")
     if not _SIZED_BY_DATA.isdisjoint(calls):
         return data_dependent_size()
     if name == "__bool__":

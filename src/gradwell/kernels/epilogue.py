@@ -105,7 +105,7 @@ def takes_epilogue(large: KernelCall) -> bool:
 def with_epilogue(large: KernelCall, small: KernelCall, sources: Sequence[Given]) -> KernelCall:
     """The large call, running a call of `finish_block` on the values that `sources` names.
 
-    The epilogue's slots are the first of those that are bound, so they become the last of those that are late.
+    The epilogue's slots are the first of the bound ones, so they become the last of the late ones.
     """
     late, address, own = small.late[len(ANY_BLOCK) :], small.code.address, len(large.late)
     unused = (0,) * (MAX_VALUES - len(late))

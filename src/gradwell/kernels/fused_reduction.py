@@ -33,7 +33,7 @@ class Computed(NamedTuple):
         return self.type(results[0])
 
     def in_row(self, row: Sequence[int], left: int, right: int) -> Elements:
-        """A function that branches can't take explicit vectors, so it fills scratch with a loop of its own."""
+        """A function that branches can't take explicit vectors, so it fills scratch with its own loop."""
         elements = scratch(self.type, right - left) + -left
         for column in lanes(left, right):
             elements[column] = self.read((*row, column))

@@ -1,7 +1,7 @@
 """Fusion: nodes that feed each other become one kernel. This is the part that every kind of it shares.
 
 A block is read in order. Each node starts a group, and takes in the groups that made its operands, if the
-`Fusion` allows it and no other work has to run between them. The merged group runs where one of the two stood.
+`Fusion` allows it and no other work has to run between them. They then run where one of the two stood.
 """
 
 from __future__ import annotations

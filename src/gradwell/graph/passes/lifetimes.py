@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from gradwell.graph import ir
@@ -60,7 +61,7 @@ def recompute_cheap_values(body: ir.Body) -> ir.Body:
         if not (is_pointwise(node) or node.primitive is LAYER_NORM) or _size(value) < _LEAST_BYTES:
             continue
         times = uses[value]
-        wait, late = max(((b - a, b) for a, b in zip(times, times[1:])), default=(0, 0))
+        wait, late = max(((b - a, b) for a, b in pairwise(times)), default=(0, 0))
         readers = [at for at in times if at >= late]
         if (
             wait < _LEAST_WAIT
@@ -94,7 +95,7 @@ def _reading(node: Any, old: ir.Value, new: Any) -> ir.Apply:
 
 
 def delay_growth(body: ir.Body) -> ir.Body:
-    """Run a node whose results outweigh its operands, as a large weight's gradient does, when they are needed."""
+    """Put off a node whose results outweigh its operands, like a weight's gradient, until they are read."""
     uses, end = _uses(body.nodes), len(body.nodes)
     times: dict[int, float] = {}
     for position, node, deadline in _movable(body):

@@ -1,4 +1,4 @@
-"""Reductions and elementwise nodes that share an outer loop become one kernel, which takes a few rows at a time.
+"""Reductions and elementwise nodes that share an outer loop become one kernel over a few rows at a time.
 
 A row is all that has one index in the leading dimensions. What passes between the members is kept in scratch,
 and never computed twice: two copies could round differently, and `x - x.amax()` then be above zero.
