@@ -109,8 +109,8 @@ def _launch(
                 values[place] = Moving(whole.buffer, padded(steps, 0, _GRID))
                 sources[place] = Given(place, first and first * strides[-1] * whole.dtype.itemsize)
         for call in part.launch().calls:
-            given = [each.position for each in call.sources or () if isinstance(each, Given)]
-            places = [member.places[at] for at in given] if call.sources else member.places
+            taken = [each.position for each in call.sources or () if isinstance(each, Given)]
+            places = [member.places[at] for at in taken] if call.sources else member.places
             values.update({at: Still(Late(type)) for at, type in zip(places, call.late) if not type.pointee})
             stages.append(stage_of(call, places))
     ordered = [values[place] for place in sorted(values)]
