@@ -180,6 +180,23 @@ class Builder:
     def any(self, mask: Value) -> Value:
         return self.compute("any", mask, type=boolean) if mask.type.is_vector else mask
 
+    def locate(
+        self,
+        start: Value,
+        indices: Sequence[Value],
+        shape: Sequence[Value],
+        strides: Sequence[Value],
+        checked: bool,
+    ) -> Value:
+        axes = tuple(indices), tuple(shape), tuple(strides)
+        key = ("locate", start, axes, checked)
+        for block in reversed(self._blocks):
+            if key in block.computed:
+                return block.computed[key]
+        result = self._blocks[-1].computed[key] = Value(int64)
+        self.add(ir.Locate(self.position, result, start, *axes, checked))
+        return result
+
     def load(self, buffer: Value, offset: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         assert buffer.type.pointee is not None
         result = Value(buffer.type.pointee.with_lanes(lanes))

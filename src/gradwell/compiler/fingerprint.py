@@ -153,7 +153,7 @@ class _Walk:
         if _is_compilers_own(function.__module__):
             return
         self.parts.append((code.co_filename, _text_digest(file_source(function))))
-        self.visit((function.__defaults__, function.__kwdefaults__))
+        self.visit((function.__defaults__, function.__kwdefaults__, vars(function).get("gradient_rule")))
         self._names.update(names_in(code))
         for name in _globals_read(code):
             if name in function.__globals__:

@@ -45,6 +45,7 @@ SAME_TYPE_OPERATIONS = {
     **dict.fromkeys(["add", "sub", "mul", "div", "floordiv", "mod", "copysign"], 2),
     **dict.fromkeys(["min", "max", "minimum", "maximum", "and", "or", "xor", "shl", "shr"], 2),
     "fma": 3,
+    "detach": 1,  # the same value, with no gradient; only in IR that is to be differentiated
 }
 COMPARISONS = {"lt", "le", "eq", "ne"}
 OTHER_OPERATIONS = {
@@ -72,6 +73,22 @@ class Compute:
     result: Value
     operation: str
     operands: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Locate:
+    """The offset of an array's element, from `start` on. A negative index counts from the end.
+
+    With `checked`, an index out of range raises. The back end never sees this: `passes/indexing.py` does.
+    """
+
+    position: Position
+    result: Value
+    start: Value
+    indices: tuple[Value, ...]
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    checked: bool
 
 
 # In the three memory statements `offset` counts elements. A vector with a scalar offset covers
@@ -156,6 +173,20 @@ class Invoke:
 
 
 @dataclass(frozen=True, eq=False)
+class Derived:
+    """The results equal `values`. `rule` takes their gradients, and gives those of `inputs`.
+
+    It is only in IR that is to be differentiated.
+    """
+
+    position: Position
+    results: tuple[Value, ...]
+    values: tuple[Value, ...]
+    inputs: tuple[Value, ...]
+    rule: Block
+
+
+@dataclass(frozen=True, eq=False)
 class If:
     position: Position
     results: tuple[Value, ...]
@@ -195,9 +226,9 @@ class While:
     body: Block
 
 
-Statement = (
-    Compute | Load | Store | Accumulate | Prefetch | Allocate | Check | Call | Invoke | If | For | While
-)
+Access = Load | Store | Accumulate
+Simple = Compute | Locate | Access | Prefetch | Allocate | Check | Call | Invoke
+Statement = Simple | Derived | If | For | While
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +245,10 @@ def operands_of(statement: Statement) -> tuple[Value, ...]:
     match statement:
         case Compute():
             return statement.operands
+        case Locate():
+            return (statement.start, *statement.indices, *statement.shape, *statement.strides)
+        case Derived():
+            return (*statement.values, *statement.inputs)
         case Load():
             read = (statement.buffer, statement.offset, statement.mask)
         case Store() | Accumulate():
@@ -239,9 +274,9 @@ def operands_of(statement: Statement) -> tuple[Value, ...]:
 
 def results_of(statement: Statement) -> tuple[Value, ...]:
     match statement:
-        case Compute() | Load() | Allocate():
+        case Compute() | Load() | Allocate() | Locate():
             return (statement.result,)
-        case If() | For() | While():
+        case If() | For() | While() | Derived():
             return statement.results
     return ()
 
@@ -252,6 +287,8 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
             return (statement.then, statement.otherwise)
         case For() | While():
             return (statement.body,)
+        case Derived():
+            return (statement.rule,)
     return ()
 
 
@@ -261,6 +298,14 @@ def walk(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in blocks_of(statement):
             yield from walk(inner)
+
+
+def defined_in(block: Block) -> set[Value]:
+    """Its parameters, and every value that it defines at any depth."""
+    defined = set(block.parameters)
+    for statement in walk(block):
+        defined.update(results_of(statement), *(inner.parameters for inner in blocks_of(statement)))
+    return defined
 
 
 def free_values(block: Block) -> list[Value]:

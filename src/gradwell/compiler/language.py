@@ -26,6 +26,7 @@ Number: TypeAlias = Any  # a scalar, or a vector of scalars
 Vector: TypeAlias = Any
 
 _Procedure = TypeVar("_Procedure", bound=Callable[..., None])
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 
 def _compiled_only(name: str) -> NoReturn:
@@ -70,6 +71,24 @@ def out_of_line(function: _Procedure) -> _Procedure:
     """
     vars(function)["is_out_of_line"] = True
     return function
+
+
+def gradient_of(function: Callable[..., Any]) -> Callable[[_Rule], _Rule]:
+    """Give a kernel, or a function that kernels call, a gradient of your own in place of the automatic one.
+
+    A function's rule takes its arguments, its result and the result's gradient, and returns the gradient of
+    each argument. A kernel's rule takes its arguments as they were before the call, and then a gradient for
+    each float tensor among them. It adds into the gradients of what was read, and changes those of what was
+    written into the gradients of the old contents.
+    """
+
+    def attach(rule: _Rule) -> _Rule:
+        if not hasattr(function, "__dict__") or not callable(function):
+            raise TypeError(f"gradient_of takes a kernel or a Python function, not {function!r}.")
+        vars(function)["gradient_rule"] = rule
+        return rule
+
+    return attach
 
 
 def select(condition: Number, if_true: Number, if_false: Number) -> Number:

@@ -6,6 +6,7 @@ from gradwell.compiler import ir
 from gradwell.compiler.backend.functions import write_module
 from gradwell.compiler.backend.machine_code import Generation, Source
 from gradwell.compiler.passes.hoist import hoist
+from gradwell.compiler.passes.indexing import lower_indexing
 from gradwell.compiler.passes.schedule import schedule
 from gradwell.compiler.passes.vectorize import vectorize
 from gradwell.compiler.target import Target
@@ -32,7 +33,7 @@ def lower(function: ir.Function, target: Target) -> ir.Function:
     verify(function)
     function = schedule(function)
     kernel, *subroutines = [
-        hoist(vectorize(hoist(each), target)) for each in (function, *function.subroutines)
+        hoist(vectorize(hoist(lower_indexing(each)), target)) for each in (function, *function.subroutines)
     ]
     function = replace(kernel, subroutines=tuple(subroutines))
     verify(function)

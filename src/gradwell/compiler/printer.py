@@ -54,6 +54,12 @@ class _Printer:
         match statement:
             case ir.Compute(operation=operation, operands=operands):
                 return [f"{operation} {self.names(operands)}".rstrip()]
+            case ir.Locate(indices=indices, shape=shape, strides=strides):
+                axes = f"[{self.names(indices)}] in ({self.names(shape)}) by ({self.names(strides)})"
+                return [f"locate {axes} from {self.name(statement.start)}{' checked' * statement.checked}"]
+            case ir.Derived(values=values, inputs=inputs, rule=rule):
+                header = f"{self.names(values)} of {self.names(inputs)}, with the gradient"
+                return [f"{header} ({self.declare(rule.parameters)}):", *self.block(rule)]
             case ir.Load():
                 return [self.element(statement) + self.mask(statement.mask)]
             case ir.Store(value=value, mask=mask) | ir.Accumulate(value=value, mask=mask):

@@ -81,6 +81,12 @@ def _is_well_typed(statement: ir.Statement, signatures: list[list[Type]]) -> boo
                     statement.mask is None or (lanes > 1 and statement.mask.type is boolean.with_lanes(lanes))
                 )
             )
+        case ir.Locate(indices=indices, shape=shape, strides=strides):
+            values = (statement.result, *ir.operands_of(statement))
+            return len(indices) == len(shape) == len(strides) and set(_types(values)) == {int64}
+        case ir.Derived(rule=rule):
+            agree = _types(statement.results) == _types(statement.values) == _types(rule.parameters)
+            return agree and _types(rule.results) == _types(statement.inputs)
         case ir.Prefetch():
             return statement.buffer.type.pointee is not None and statement.offset.type is int64
         case ir.Call():

@@ -22,9 +22,16 @@ from gradwell.compiler.types import float32, float64
 
 
 def translate(
-    function: FunctionType, signature: Sequence[Any], target: Target, is_users: bool
+    function: FunctionType,
+    signature: Sequence[Any],
+    target: Target,
+    is_users: bool,
+    keeps_rules: bool = False,
 ) -> ir.Function:
-    """The IR of `function` called on `signature`: trees of constants and `Parameter`s."""
+    """The IR of `function` called on `signature`: trees of constants and `Parameter`s.
+
+    With `keeps_rules` it has the functions' gradient rules, and is good only for differentiating.
+    """
     declared = [leaf for leaf in leaves(tuple(signature)) if isinstance(leaf, Parameter)]
     declared.sort(key=lambda parameter: parameter.position)
     values = {parameter: ir.Value(parameter.type) for parameter in declared}
@@ -39,6 +46,7 @@ def translate(
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
     builder, subroutines = Builder(position), Subroutines()
     evaluator = Statements(builder, target, float64 if is_double else float32, is_users, subroutines)
+    evaluator.keeps_rules = keeps_rules
     with builder.inside(OpenBlock(tuple(values.values()))) as block:
         try:
             if evaluator.call(function, *map_leaves(argument, tuple(signature))) is not None:

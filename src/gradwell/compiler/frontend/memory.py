@@ -38,11 +38,11 @@ def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Val
         )
     if numbers.is_strict and any(numbers.common_type(each).is_bool for each in indices):
         raise Unsupported("a bool index is a mask, which a kernel can't take.", "Convert it with `int(...)`.")
-    offset: Any = 0
-    for axis, (each, size, stride) in enumerate(zip(indices, memory.shape, memory.strides)):
-        position = wrap_index(numbers, each, size, memory.checked, f"dimension {axis}")
-        offset = numbers.operate("add", offset, numbers.operate("mul", position, stride))
-    return locate(numbers, memory.buffer, offset)
+    axes = [[numbers.index(each) for each in part] for part in (indices, memory.shape, memory.strides)]
+    if any(each.type.is_vector for each in axes[0]):
+        raise Unsupported("only a buffer can be indexed by a vector.")
+    start = numbers.index(memory.buffer.offset)
+    return memory.buffer.root, numbers.builder.locate(start, axes[0], axes[1], axes[2], memory.checked)
 
 
 def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Value:

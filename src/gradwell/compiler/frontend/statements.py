@@ -25,6 +25,7 @@ from gradwell.compiler.frontend.control_flow import (
     SKIPPING,
     ControlFlow,
 )
+from gradwell.compiler.frontend.derived import call_with_rule
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
@@ -39,6 +40,7 @@ from gradwell.compiler.frontend.values import (
     leaves,
 )
 from gradwell.compiler.ir import Value
+from gradwell.compiler.maths.derivatives import RULES
 from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, definition_of
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64
@@ -61,6 +63,7 @@ class Statements(ControlFlow):
     ) -> None:
         super().__init__(builder, target, default_float, Frame("", "", {}), is_users)
         self._subroutines = subroutines
+        self.keeps_rules = False  # whether the IR is to be differentiated
         self._call_depth = 0
         self._own_indices: tuple[Value, ...] = ()  # of the parallel loops that are open
         self._closures: dict[FunctionType, Closure] = {}
@@ -81,6 +84,8 @@ class Statements(ControlFlow):
                 self._closures[function] = _closure_of(function)
             if getattr(function, "is_out_of_line", False):
                 return self._invoke(function, _bind(self._closures[function], arguments, keywords))
+            if self.keeps_rules and (rule := RULES.get(function) or vars(function).get("gradient_rule")):
+                return self._call_with_rule(function, rule, arguments, keywords)
             function = self._closures[function]
         if not isinstance(function, Closure):
             raise Unsupported(
@@ -88,6 +93,21 @@ class Statements(ControlFlow):
                 "A kernel can call Python functions, `math`, and built-ins such as `min` and `abs`.",
             )
         return self._inline(function, _bind(function, arguments, keywords))
+
+    def _call_with_rule(
+        self, function: FunctionType, rule: Any, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        closure, self.keeps_rules = self._closures[function], False
+        bound = _bind(closure, arguments, keywords)
+        result = call_with_rule(
+            self.numbers,
+            function.__name__,
+            tuple(bound.values()),
+            lambda *values: self._inline(closure, dict(zip(bound, values))),
+            partial(self.call, rule),
+        )
+        self.keeps_rules = True
+        return result
 
     def _invoke(self, function: FunctionType, arguments: dict[str, Any]) -> None:
         def inline(builder: Builder, values: tuple[Any, ...]) -> Any:

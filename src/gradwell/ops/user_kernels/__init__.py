@@ -1,0 +1,7 @@
+"""`gw.kernel`: a user's function in the kernel language, as an operation on tensors."""
+
+from gradwell.compiler.errors import KernelError
+from gradwell.compiler.language import gradient_of, parallel
+from gradwell.ops.user_kernels.calls import kernel
+
+__all__ = ["KernelError", "gradient_of", "kernel", "parallel"]
