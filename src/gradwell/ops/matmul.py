@@ -16,6 +16,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.kernels import matmul as kernels
 from gradwell.kernels.epilogue import NO_EPILOGUE
 from gradwell.kernels.matvec import matvec
+from gradwell.kernels.small_matmul import is_small, small_matmul
 from gradwell.kernels.tiles import Matrix
 from gradwell.ops.attach import deliver, method, operator
 from gradwell.ops.checks import require_one_dtype
@@ -75,6 +76,8 @@ def _matmul_launch(a: Layout, b: Layout, bias: Layout | None, out: Layout, *, tr
     extents = padded(sizes, 1, _BATCH_DIMENSIONS), (rows, depth, columns)
     if rows == 1 or columns == 1:
         return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
+    if not sizes and is_small(*extents[1]) and Const in map(type, right):
+        return small_matmul.prepare(NO_EPILOGUE, left, right, bias and bias.buffer, out.buffer, extents[1])
     return kernels.matmul.prepare(
         NO_EPILOGUE, *operands, bias and bias.buffer, out.buffer, *extents, isinstance(left.row_stride, Const)
     )
