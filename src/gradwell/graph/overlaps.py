@@ -5,7 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
+Addresses = tuple[int, ...]
 Pairs = frozenset[tuple[int, int]]
+
+_MOST_REMEMBERED = 64
 
 
 class OverlapCheck:
@@ -13,19 +16,22 @@ class OverlapCheck:
 
     def __init__(self, written_bytes: Sequence[int], read_bytes: Sequence[int], expected: Pairs) -> None:
         self._sizes, self._read_bytes, self._expected = [*written_bytes, *read_bytes], read_bytes, expected
-        self._known: tuple[tuple[int, ...], list[int]] = (
-            (),
-            [],
-        )  # written addresses that are apart, and their edges
+        # Written addresses that are apart, their edges, and read addresses that lately were clear of them.
+        self._known: tuple[Addresses, list[int], set[Addresses]] = (), [], set()
 
-    def holds(self, written: tuple[int, ...], read: tuple[int, ...]) -> bool:
-        known, edges = self._known
+    def holds(self, written: Addresses, read: Addresses) -> bool:
+        known, edges, clear = self._known
         if written == known:  # the usual case: weights and their state stay where they are
+            if read in clear:  # and the allocator gives each batch the place of an earlier one
+                return True
             for address, size in zip(read, self._read_bytes):
                 at = bisect_right(edges, address)
                 if at & 1 or bisect_left(edges, address + size, at) != at:
                     break
             else:
+                if len(clear) >= _MOST_REMEMBERED:
+                    clear.clear()
+                clear.add(read)
                 return True
         spans = sorted(
             (start, start + size, at)
@@ -44,5 +50,6 @@ class OverlapCheck:
             self._known = (
                 written,
                 [edge for start, end, at in spans if at < len(written) for edge in (start, end)],
+                set(),
             )
         return found == self._expected

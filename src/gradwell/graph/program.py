@@ -32,6 +32,9 @@ _KEPT_ARENA_BYTES = (
 )  # a larger one goes back to the allocator between calls, where others can use it
 _FIRST_TAPE_BYTES, _MOST_TAPE_BYTES = 32 << 10, 16 << 20  # of one piece
 
+# What one call has to itself: registers, the functions that fill them and run on them, and a kept arena.
+_Workspace = tuple["array[int]", Callable[..., None], Callable[[], None], Storage | None]
+
 
 class Program:
     """`run` takes a value for each input, and then the address of a new storage for each of `made`."""
@@ -80,9 +83,9 @@ class Program:
         ]
         del code.table[:], self._launches
         self._drive = partial(_prepare_driver(code.only_calls).function, self._table.buffer_info()[0])
-        self._fill = struct.Struct(f"=2q{kinds}{len(self.made) + 3}q").pack_into
-        self._new_arena = storage_maker(cpu, self.arena_bytes)
-        self._spare: list[tuple[array[int], int, Storage | None]] = []
+        self._fill = struct.Struct(f"{kinds}{len(self.made)}n").pack_into  # "n" converts faster than "q"
+        self._new_arena, self._arena_register = storage_maker(cpu, self.arena_bytes), homes[None]
+        self._spare: list[_Workspace] = []
         if body.prelude:
             self._run_prelude(body)
 
@@ -96,7 +99,7 @@ class Program:
                 self._code.places[value.memory] = register, 0
             else:
                 self._code.symbols[value.serial] = register
-        return "".join("d" if kind_of(value) is float else "q" for value in body.inputs)
+        return "".join("d" if kind_of(value) is float else "n" for value in body.inputs)
 
     def _place_constants(self, body: ir.Body) -> dict[ir.Buffer, Storage]:
         folded = [
@@ -132,18 +135,22 @@ class Program:
 
     def run(self, *values: float) -> list[Any]:
         """Gives the outputs that are numbers, and then whatever holds the tapes that they may point into."""
+        return self.run_on(values)
+
+    def run_on(self, values: tuple[float, ...]) -> list[Any]:
+        """`run`, for a caller that has the tuple already."""
         try:
-            registers, address, kept = self._spare.pop()
+            workspace = self._spare.pop()
         except IndexError:
-            registers = array("q", bytes(8 * self._code.register_count))
-            address, kept = (
-                registers.buffer_info()[0],
-                self._new_arena() if self.arena_bytes <= _KEPT_ARENA_BYTES else None,
-            )
-        arena = self._new_arena() if kept is None else kept
-        self._fill(registers, 0, 0, self._start, *values, arena.address, 0, 0)
+            workspace = self._new_workspace()
+        registers, fill, drive, arena = workspace
+        if arena is None:
+            arena = self._new_arena()
+            registers[self._arena_register] = arena.address
+        fill(*values)
+        registers[driver.POSITION] = self._start
         try:
-            self._drive(address)
+            drive()
             failure = None
         except driver.KernelFailed as error:
             failure = error.args
@@ -151,10 +158,20 @@ class Program:
         if registers[driver.POSITION] != self._end:
             self._serve(registers, failure, tapes)
             self._resume(registers, self._end, tapes)
+            for each in self._code.tape:  # the next call starts with no tape
+                registers[each] = 0
         if self._numbers:
             tapes[:0] = [_read(registers, each) for each in self._numbers]
-        self._spare.append((registers, address, kept))
+        self._spare.append(workspace)
         return tapes
+
+    def _new_workspace(self) -> _Workspace:
+        registers, arena = array("q", bytes(8 * self._code.register_count)), None
+        if self.arena_bytes <= _KEPT_ARENA_BYTES:
+            arena = self._new_arena()
+            registers[self._arena_register] = arena.address
+        fill = partial(self._fill, registers, 8 * (driver.POSITION + 1))
+        return registers, fill, partial(self._drive, registers.buffer_info()[0]), arena
 
     def _resume(self, registers: array[int], end: int, tapes: list[Storage] | None = None) -> None:
         while registers[driver.POSITION] != end:

@@ -27,6 +27,7 @@ from gradwell.graph.nests import parts_of, rebuilt
 from gradwell.graph.outcome import Computed, Given, Input, Made, Viewed
 from gradwell.graph.overlaps import OverlapCheck
 from gradwell.graph.program import Program
+from gradwell.graph.recycling import RECYCLED_BYTES, take_gradient, take_storage
 from gradwell.graph.shadows import hooks_of
 from gradwell.graph.symbols import sorts_in
 
@@ -46,15 +47,9 @@ def _take_view(tensor: Tensor, steps: Sequence[Any]) -> Tensor:
     return tensor
 
 
-def _references_when_unheld(kept: list[Any]) -> int:
-    storage = kept[0]
-    return getrefcount(storage)
-
-
-_UNHELD = _references_when_unheld([object()])  # measured, since versions of Python count differently
-_RECYCLED_BYTES = 64 << 10
 _HELPERS = (
     getrefcount,
+    Tensor,
     new_tensor,
     set_history,
     rewrite_history,
@@ -189,14 +184,7 @@ class _Builder:
         lines += [
             f"check_writable({self.name(each)})" for each in outcome.with_history if isinstance(each, Given)
         ]
-        for each in outcome.assignments:  # an old gradient that nothing reads makes room for the new one
-            if (
-                each.attribute == "_grad"
-                and isinstance(each.owner, Given)
-                and not outcome.inputs[each.owner.position].reads_grad
-            ):
-                lines.append(f"{self.name(each.owner)}._grad = None")
-        self._allocate()
+        recycled = self._allocate()
         lines += [
             f"t{at}._counter.version += 1" for at, each in enumerate(outcome.inputs) if each.counts_writes
         ]
@@ -204,29 +192,47 @@ class _Builder:
             *(f"f{at}" for at in range(len(self.captured.floats))),
             *(f"{each}.address" for each in self.storages.values()),
         ]
-        lines.append(f"numbers = {constant(self.program.run)}(*written, *read, {_listed(values)})")
+        lines.append(f"numbers = {constant(self.program.run_on)}(written + read + ({_listed(values)}))")
         for at, made in enumerate(outcome.made):
             self.names[made] = f"m{at}"
-            lines.append(f"m{at} = {self._tensor_on(made.memory, made.layout, made.offset, made.kind)}")
+            making = f"m{at} = {self._tensor_on(made.memory, made.layout, made.offset, made.kind)}"
+            lines.append(f"if m{at} is None: {making}" if made in recycled else making)
             lines += [f"m{at}._requires_grad = True"] * made.requires_grad
         self._assign(lambda each: each.attribute == "_requires_grad" and each.value)
         self._give_history()
         self._assign(lambda each: each.attribute != "_requires_grad" or not each.value)
         lines.append(f"return {self.name(outcome.result)}")
 
-    def _allocate(self) -> None:
-        """A small output takes the storage that it had in the last call, if nobody holds that any more."""
-        kept, room = self.source.constant([None] * len(self.program.made)), _RECYCLED_BYTES
-        for at, (memory, make) in enumerate(
-            zip(self.program.made, map(self.source.constant, self.program.makers))
-        ):
-            size = bytes_of(self.program.sized(memory.layout))
-            if size > room:
-                self.source.lines.append(f"s{at} = {make}()")
+    def _allocate(self) -> set[Made]:
+        """Find a storage for each output. It gives the gradients that may have their tensors already."""
+        lines, constant, room = self.source.lines, self.source.constant, RECYCLED_BYTES
+        kept: dict[ir.Buffer, str] = {}
+        for memory in self.program.made:
+            if (size := bytes_of(self.program.sized(memory.layout))) <= room:
+                kept[memory], room = constant([None, None]), room - size
+        gradients: dict[ir.Buffer, tuple[Made, str]] = {}
+        for each in self.outcome.assignments:  # an old gradient that nothing reads makes room for the new one
+            owner, new = each.owner, each.value
+            if each.attribute != "_grad" or not isinstance(owner, Given):
                 continue
-            room -= size
-            self.source.lines.append(f"s{at} = {kept}[{at}]")
-            self.source.lines.append(f"if getrefcount(s{at}) != {_UNHELD}: s{at} = {kept}[{at}] = {make}()")
+            if self.outcome.inputs[owner.position].reads_grad:
+                continue
+            is_plain = isinstance(new, Made) and new.kind is Tensor and not new.offset
+            if is_plain and new.memory in kept and new.memory not in gradients:
+                gradients[new.memory] = new, self.name(owner)
+            else:
+                lines.append(f"{self.name(owner)}._grad = None")
+        for (memory, storage), make in zip(self.storages.items(), map(constant, self.program.makers)):
+            taking = (
+                take_storage(storage, kept[memory], make) if memory in kept else [f"{storage} = {make}()"]
+            )
+            if memory in gradients:
+                new, holder = gradients[memory]
+                tensor, layout = f"m{self.outcome.made.index(new)}", constant(self.program.sized(new.layout))
+                lines += take_gradient(tensor, holder, storage, kept[memory], layout)
+                taking = [f"    {line}" for line in taking]
+            lines += taking
+        return {new for new, _ in gradients.values()}
 
     def _tensor_on(self, memory: ir.Buffer, layout: Any, offset: Any = 0, kind: type = Tensor) -> str:
         if memory in self.homes:
