@@ -134,6 +134,8 @@ def _pack(lives: list[_Life], end: int) -> tuple[dict[_Life, tuple[int | None, i
         tops = np.maximum.accumulate(highs[met])
         gaps = lows[met[1:]] - tops[:-1]
         (fitting,) = np.nonzero(gaps >= max(size, 1))
+        in_arena = fitting[tops[fitting] >= starts[-1]]  # outputs are kept for what would make it grow
+        fitting = in_arena if len(in_arena) else fitting
         low = int(tops[fitting[gaps[fitting].argmin()]] if len(fitting) else tops[-1])
         occupy(life.first, life.last, low, size)
         region = bisect_right(starts, low) - 1
