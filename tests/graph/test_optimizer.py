@@ -7,10 +7,16 @@ import pytest
 
 import gradwell as gw
 import gradwell.nn.functional as F
-from gradwell.graph import ir
+from benchmarks.workloads import training_step
+from gradwell.compiler.target import host_targets
+from gradwell.graph import ir, passes
 from gradwell.graph.passes import optimize
+from gradwell.graph.passes.walks import is_same
 from gradwell.graph.program import Program
+from gradwell.graph.symbols import symbols_in
 from gradwell.kernels.epilogue import takes_epilogue
+from gradwell.runtime.targets import use_target
+from tests.graph.compare import assert_same, check
 
 
 @pytest.fixture(autouse=True)
@@ -243,3 +249,233 @@ def test_a_slice_write_touches_only_its_slice():
     assert all(
         ref.layout.numel == 5 and ref.buffer.memory in body.inputs for n in writes for ref in n.results
     )
+
+
+# Layouts
+
+
+def applied(graph):
+    return [node for node in ir.walk(optimized(graph).nodes) if isinstance(node, ir.Apply)]
+
+
+def turned_convolutions(graph):
+    """For each convolution or gradient of one, whether its first operand is channels-last."""
+    nodes = [node for node in applied(graph) if node.primitive.name.startswith("conv2d")]
+    return [is_same(node.operands[0].layout.strides[1], 1) for node in nodes]
+
+
+def convolve(x, w):
+    return F.conv2d(x, w, padding=1)
+
+
+def images_and_filters(channels=19):
+    return gw.randn(3, channels, 9, 11).double(), gw.randn(channels, channels, 3, 3).double() / 13
+
+
+def written_through_slices(h):
+    h[1:, 2:9, 1:, :4] *= h[:2, 10:17, :8, 7:] * 2
+    return h
+
+
+def in_a_loop(h, w):
+    for _ in range(gw.tensor(3)):
+        h = convolve(h, w).tanh() if h.sum() > 0 else h - convolve(h, w).relu()
+    return h
+
+
+# What lies between two convolutions, and whether the last of them gets its input channels-last.
+BETWEEN = {
+    "relu in place": (lambda h, w: h.relu_(), True),
+    "a residual": (lambda h, w: h + convolve(h.relu(), w), True),
+    "batch norm": (lambda h, w: F.batch_norm(h, None, None, w[:, 0, 0, 0], training=True), True),
+    "poolings": (lambda h, w: F.avg_pool2d(F.max_pool2d(h, 2, 1), 3, 2, 1), True),
+    "a gate for each channel": (lambda h, w: h * h.mean((2, 3), keepdim=True).sigmoid(), True),
+    "a mask and its positions": (lambda h, w: h.where(h > 0, h.argmax(1, keepdim=True) / 9), True),
+    "a small operand": (lambda h, w: convolve(h, w) + h * w[:, 0, :1, :1].expand(19, 9, 1).cumsum(1), True),
+    "slices": (lambda h, w: written_through_slices(h), True),
+    "cat": (lambda h, w: gw.cat([h[:, 5:], h[:, :5].relu()], 1), True),
+    "padding": (lambda h, w: F.pad(h, (1, 2, 0, 1), value=0.5), True),
+    "a slice of the batch": (lambda h, w: h[1:], True),
+    "a loop and a branch": (in_a_loop, True),
+    "a view that mixes channels and pixels": (lambda h, w: h.view(3, 19, 11, 9), False),
+    "a slice that only planes make dense": (lambda h, w: gw.cat([h, h], 1)[:1, 3:22], False),
+    "a box that wraps around": (lambda h, w: h + h.as_strided((1, 19, 9, 11), h.stride(), 5), False),
+    "a scan": (lambda h, w: h.cumsum(2), False),
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN)
+def test_images_between_convolutions_are_channels_last_where_they_can_be(name):
+    between, turns = BETWEEN[name]
+    graph = checked(lambda x, w: convolve(between(convolve(x, w), w), w), *images_and_filters())
+    assert turned_convolutions(graph)[-1] == turns
+
+
+@pytest.mark.parametrize("name", BETWEEN)
+def test_gradients_through_turned_images_are_eagers(name):
+    def loss(x, w):
+        return convolve(BETWEEN[name][0](convolve(x, w), w), w).square().mean()
+
+    def inside(x, w):
+        return gw.autograd.grad(loss(x, w), (x, w))
+
+    arguments = [each.requires_grad_() for each in images_and_filters()]
+    if name != "slices":  # that overwrites what its gradient needs
+        assert_same(gw.function(inside)(*arguments), inside(*arguments), strides=True)
+        check(loss, arguments)
+
+
+@pytest.mark.parametrize(
+    ("function", "channels"),
+    [
+        (lambda x, w: convolve(convolve(x, w).relu(), w), 3),
+        (lambda x, w: (h := convolve(x, w).relu(), convolve(h, w)), 19),
+        (lambda x, w: convolve(x.add_(convolve(x, w)), w), 19),
+        (lambda x, w: convolve(x + convolve(x, w), w), 19),
+    ],
+)
+def test_thin_images_and_those_that_the_caller_sees_stay_as_they_are(function, channels):
+    assert turned_convolutions(checked(function, *images_and_filters(channels))) == [False, False]
+
+
+def test_layouts_serve_named_sizes():
+    x, w = images_and_filters()
+
+    def function(x):
+        return convolve(convolve(x, w).relu(), w)
+
+    captured = gw.function(function, [gw.TensorSpec(("batch", 19, "height", "width"), gw.float64)])
+    for shape in x.shape, (1, 19, 1, 1), (2, 19, 1, 30):
+        agree(captured, function, gw.randn(shape).double())
+    assert turned_convolutions(captured.graph()) == [False, True] and captured.capture_count == 1
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet"])
+def test_a_training_step_turns_its_images_in_no_more_memory(name, monkeypatch):
+    graph = gw.function(training_step(gw, name, ragged=True)).graph()
+    turned, program = turned_convolutions(graph), Program(optimized(graph), {})
+    assert turned.count(False) == 2  # those that read the batch itself
+    assert graph.kernels().count("to") == (2 if name == "cnn" else 0)  # at the flattening, each way
+    monkeypatch.setattr(passes, "choose_layouts", lambda body: body)
+    assert program.arena_bytes <= Program(optimized(graph), {}).arena_bytes
+
+
+def test_a_turned_training_step_leaves_eagers_weights_and_gradients():
+    def train(wrap):
+        gw.manual_seed(0)
+        nn = gw.nn
+        model = nn.Sequential(
+            nn.Conv2d(3, 17, 3), nn.BatchNorm2d(17), nn.ReLU(), nn.Conv2d(17, 17, 3, groups=17),
+            nn.Conv2d(17, 21, 1, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(21 * 6, 5),
+        ).double()  # fmt: skip
+        optimizer = gw.optim.SGD(model.parameters(), lr=0.1)
+
+        @wrap
+        def step(x, labels):
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), labels).backward()
+            optimizer.step()
+
+        for _ in range(3):
+            step(*(batch := (gw.randn(5, 3, 13, 15).double(), gw.randint(5, (5,)))))
+        assert wrap is not gw.function or turned_convolutions(step.graph(*batch)).count(False) == 2
+        return dict(model.state_dict()), [each.grad for each in model.parameters()]
+
+    assert_same(train(gw.function), train(lambda step: step), strides=True)
+
+
+# Packed weights
+
+
+def constant(*shape):
+    values = np.random.default_rng(0).normal(size=shape).astype(np.float32) / 20
+    return lambda: gw.tensor(values)
+
+
+@pytest.mark.parametrize("target", host_targets())
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(7, 67, 37), (211, 1101, 603), (2, 128, 128)])
+def test_a_constant_is_packed_once_and_gives_eagers_bits(target, rows, depth, columns):
+    weight, x, bias = constant(columns, depth), gw.randn(rows, depth), gw.randn(columns)
+
+    def function(x, bias):
+        return F.linear(x, w := weight(), bias).relu() @ w
+
+    with use_target(target):
+        captured = gw.function(function)
+        assert gw.equal(captured(x, bias), function(x, bias))
+    graph = captured.graph(x, bias)
+    assert graph.kernels() == ["packed_matmul+relu", "packed_matmul"]
+    assert [node.primitive.name for node in optimized(graph).prelude] == ["pack", "pack"]
+
+
+@pytest.mark.parametrize("view", [lambda w: w[3:73, 5:], lambda w: w[::2, ::2], lambda w: w[:70].abs()])
+def test_any_view_of_a_constant_is_packed_for_any_first_operand(view):
+    weight = constant(140, 77)
+
+    def function(x):
+        w = view(weight())
+        return x @ w, x[0].t().contiguous().t() @ w, x[:, ::2] @ w
+
+    assert checked(function, gw.randn(3, 9, 70)).kernels().count("packed_matmul") == 3
+
+
+def test_packing_compiles_no_new_product():
+    x, weight = gw.randn(211, 30), constant(30, 77)
+    (plain,), (packed,) = (
+        program_of(gw.matmul, x, weight()).kernels,
+        program_of(lambda x: x @ weight(), x).kernels,
+    )
+    assert packed.code is plain.code and packed.arguments[-1] == 1
+
+
+def test_the_programs_for_named_sizes_share_one_packed_copy():
+    weight = constant(70, 77)
+    captured = gw.function(lambda x: x @ weight(), [gw.TensorSpec(("rows", 70))])
+    for rows in 9, 1, 301:
+        agree(captured, lambda x: x @ weight(), gw.randn(rows, 70))
+    body = optimized(captured.graph())
+    (size,) = symbols_in(body.inputs[0].layout.shape[0])
+    first, second = (Program(body, {size: rows})._constants for rows in (2, 3))
+    assert len(first) == 1 and first == second
+
+
+def test_a_tensor_from_outside_is_never_packed_ahead():
+    x, w = gw.randn(9, 70), gw.randn(70, 77)
+    captured = gw.function(lambda x: x @ w)
+    for _ in range(2):
+        agree(captured, lambda x: x @ w, x)
+        w.numpy()[:] += 1
+    assert captured.graph(x).kernels() == ["matmul"]
+
+
+def recurrence(h, w, steps):
+    for _ in range(steps):
+        h = (h @ w).tanh()
+    return h
+
+
+def test_a_loop_packs_what_it_never_writes_before_it_starts():
+    def arguments(rows, width, steps):
+        h, w = gw.randn(rows, width).double(), gw.randn(width, width).double() / 9
+        return h.requires_grad_(), w.requires_grad_(), gw.tensor(steps)
+
+    specs = [gw.TensorSpec(("rows", "width"), gw.float64), gw.TensorSpec(("width", "width"), gw.float64)]
+    for signature, sizes in (None, (9, 77)), ([*specs, gw.TensorSpec((), gw.int64)], (1, 5)):
+        calls = arguments(9, 77, 3), arguments(*sizes, 2), arguments(9, 77, 1)
+        graph = check(recurrence, *calls, input_signature=signature).graph(*calls[0])
+        assert "pack" in [
+            node.primitive.name for node in optimized(graph).nodes if isinstance(node, ir.Apply)
+        ]
+        assert not [name for name in graph.kernels() if name.startswith("matmul")]
+
+
+def test_a_loop_packs_again_what_it_writes():
+    def function(h, w, steps):
+        for _ in range(steps):
+            h = recurrence(h, w, steps)
+            w *= 0.5
+        return h
+
+    graph = checked(function, gw.randn(9, 77), gw.randn(77, 77) / 9, gw.tensor(3))
+    (outer,) = [node for node in optimized(graph).nodes if isinstance(node, ir.Loop)]
+    assert "pack" in [node.primitive.name for node in outer.body if isinstance(node, ir.Apply)]

@@ -11,6 +11,7 @@ from array import array
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from gradwell.compiler.types import int64, uint8
 from gradwell.core.devices import cpu
@@ -22,15 +23,18 @@ from gradwell.graph import ir
 from gradwell.graph.assembly import Assembler, Called, Computed, Hosted, Scalar, TapeFull, bits_of
 from gradwell.graph.assumptions import concrete
 from gradwell.graph.memory_plan import bytes_of, plan_memory
+from gradwell.graph.passes.packing import packed_constants
 from gradwell.graph.symbols import OPERATIONS, kind_of
 from gradwell.kernels import driver
 from gradwell.runtime.kernel import Bound, Late, compiling_together
 from gradwell.runtime.launch import Launch
+from gradwell.runtime.targets import current_target
 
 _KEPT_ARENA_BYTES = (
     256 << 10
 )  # a larger one goes back to the allocator between calls, where others can use it
 _FIRST_TAPE_BYTES, _MOST_TAPE_BYTES = 32 << 10, 16 << 20  # of one piece
+_packed = WeakValueDictionary[Any, Storage]()  # a graph's programs share one packed copy of a weight
 
 # What one call has to itself: registers, the functions that fill them and run on them, and a kept arena.
 _Workspace = tuple["array[int]", Callable[..., None], Callable[[], None], Storage | None]
@@ -106,6 +110,8 @@ class Program:
             each for node in body.prelude for each in ir.results_of(node) if isinstance(each, ir.Buffer)
         ]
         storages = {buffer: self._maker(buffer)() for buffer in folded}
+        for buffer in packed_constants(body):
+            storages[buffer] = _packed.setdefault((buffer, current_target().name), storages[buffer])
         addresses = {buffer: storage.address for buffer, storage in storages.items()}
         addresses.update({buffer: tensor._address for buffer, tensor in body.constants.items()})
         self._code.places.update({buffer: (driver.ZERO, address) for buffer, address in addresses.items()})

@@ -49,12 +49,16 @@ def matmul(
     batch: tuple[int, ...],
     sizes: tuple[int, int, int],
     a_is_transposed: bool,
+    b_is_packed: int,
 ) -> None:
-    """`out = a @ b + bias`, contiguous. `sizes` is rows, depth and columns."""
+    """`out = a @ b + bias`, contiguous. `sizes` is rows, depth and columns.
+
+    With `b_is_packed`, B is what `pack` wrote. It is a run-time flag, so that one kernel serves both.
+    """
     rows, depth, columns = sizes
     panel = target().tile_columns(out.dtype)
     # A block of B takes half of L2. The rest is for what passes through: A, C and the source of the next B.
-    block_depth = even_block(depth, target().tile_depth)
+    block_depth = _block_depth(depth)
     block_columns = even_block(columns, target().l2_bytes // 2 // out.dtype.itemsize // block_depth, panel)
     block_rows, block_columns = _share_out(math.prod(batch), rows, depth, columns, block_columns, panel)
     cycles = block_rows * block_columns * (depth + 8) // panel
@@ -65,11 +69,15 @@ def matmul(
     for task in tasks(*batch, *grid, cost=cycles):
         index, row, column = task[:-2], task[-2] * block_rows, task[-1] * block_columns
         height, breadth = min(block_rows, rows - row), min(block_columns, columns - column)
-        panels = scratch(out.dtype, block_depth * block_columns)
+        own = scratch(out.dtype, 0 if b_is_packed else block_depth * block_columns)
         for k in range(0, max(depth, 1), block_depth):
             thickness = min(block_depth, depth - k)
             is_last = k + thickness == depth
-            pack_panels(b.at(index).at(k, column), panels, thickness, breadth)
+            if b_is_packed:
+                panels = _packed_block(b.first, k, column, thickness)
+            else:
+                panels = own
+                pack_panels(b.at(index).at(k, column), own, thickness, breadth)
             for top in range(row, row + height, strip):
                 start, tall = (
                     (flat_index(index, batch) * rows + top) * columns + column,
@@ -89,6 +97,25 @@ def matmul(
                 )
                 if is_last:
                     epilogue.run(Block(start, tall, breadth, columns, column))
+
+
+@kernel
+def pack(b: Matrix, packed: Matrix, depth: int, columns: int) -> None:
+    """Write all the panels of B. `packed` has its rows, each with room for a whole number of panels."""
+    panel, block_depth = target().tile_columns(b.data.dtype), _block_depth(depth)
+    for block, index in tasks(ceil_div(depth, block_depth), ceil_div(columns, panel), cost=8 * block_depth):
+        k, column = block * block_depth, index * panel
+        thickness, breadth = min(block_depth, depth - k), min(panel, columns - column)
+        pack_panels(b.at(k, column), _packed_block(packed, k, column, thickness), thickness, breadth)
+
+
+def _block_depth(depth: int) -> int:
+    return even_block(depth, target().tile_depth)
+
+
+def _packed_block(packed: Matrix, k: int, column: int, thickness: int) -> Buffer:
+    """The panels of each block of depth follow one another, so a task can begin at any of them."""
+    return packed.at(k, 0).data + column * thickness
 
 
 def _share_out(

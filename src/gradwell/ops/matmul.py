@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from gradwell.compiler.target import TARGETS
 from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar
@@ -48,7 +50,9 @@ def _matrix(layout: Layout, strides: Sequence[int], sizes: tuple[int, int]) -> M
     return Matrix(layout.buffer, one if row_stride == 1 or sizes[0] == 1 else row_stride, column_stride)
 
 
-def _matmul_launch(a: Layout, b: Layout, bias: Layout | None, out: Layout, *, transpose_b: bool) -> Launch:
+def _matmul_launch(
+    a: Layout, b: Layout, bias: Layout | None, out: Layout, *, transpose_b: bool, is_packed: bool = False
+) -> Launch:
     *batch, rows, columns = out.shape
     depth = a.shape[-1]
     a_strides = a.broadcast_strides((*batch, rows, depth))
@@ -74,13 +78,12 @@ def _matmul_launch(a: Layout, b: Layout, bias: Layout | None, out: Layout, *, tr
 
     operands = batched(left, a_outer), batched(right, b_outer)
     extents = padded(sizes, 1, _BATCH_DIMENSIONS), (rows, depth, columns)
-    if rows == 1 or columns == 1:
+    if (rows == 1 or columns == 1) and not is_packed:
         return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
-    if not sizes and is_small(*extents[1]) and Const in map(type, right):
+    if not (sizes or is_packed) and is_small(*extents[1]) and Const in map(type, right):
         return small_matmul.prepare(NO_EPILOGUE, left, right, bias and bias.buffer, out.buffer, extents[1])
-    return kernels.matmul.prepare(
-        NO_EPILOGUE, *operands, bias and bias.buffer, out.buffer, *extents, isinstance(left.row_stride, Const)
-    )
+    flags = isinstance(left.row_stride, Const), int(is_packed)
+    return kernels.matmul.prepare(NO_EPILOGUE, *operands, bias and bias.buffer, out.buffer, *extents, *flags)
 
 
 def _is_column_major(layout: Layout) -> bool:
@@ -105,6 +108,25 @@ def _gradient_of_b(grad: Tensor, a: Tensor, layouts: Sequence[Layout], transpose
 MATMUL = Primitive(
     "matmul", _matmul_layout, _matmul_launch, [_gradient_of_a, _gradient_of_b, lambda grad: grad]
 )
+
+
+def _packed_layout(b: Layout, *, transpose_b: bool) -> Layout:
+    """It has room for the panels of any target, so that a graph doesn't depend on one."""
+    depth, columns = b.shape[::-1] if transpose_b else b.shape
+    panel = math.lcm(*(target.tile_columns(b.dtype.element) for target in TARGETS.values()))
+    return b.resized((depth, (columns + panel - 1) // panel * panel))
+
+
+def _pack_launch(b: Layout, out: Layout, *, transpose_b: bool) -> Launch:
+    (depth, columns), strides = (each[::-1] if transpose_b else each for each in (b.shape, b.strides))
+    packed = _matrix(out, out.strides, (depth, columns))
+    return kernels.pack.prepare(_matrix(b, strides, (depth, columns)), packed, depth, columns)
+
+
+# Only the graph optimiser makes these two. The product's width is that of the result that it is given.
+PACK = Primitive("pack", _packed_layout, _pack_launch)
+_packed_launch = partial(_matmul_launch, transpose_b=False, is_packed=True)
+PACKED_MATMUL = Primitive("packed_matmul", _packed_launch, _packed_launch, named_by=lambda a, b, bias: None)
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:

@@ -4,7 +4,9 @@ from gradwell.graph import ir
 from gradwell.graph.passes.elementwise import ElementwiseFusion
 from gradwell.graph.passes.epilogues import EpilogueFusion
 from gradwell.graph.passes.fusion import Refusal, find_refusals, fuse
+from gradwell.graph.passes.layouts import choose_layouts
 from gradwell.graph.passes.lifetimes import delay_growth, recompute_cheap_values
+from gradwell.graph.passes.packing import pack_weights
 from gradwell.graph.passes.reductions import ReductionFusion
 from gradwell.graph.passes.rows import RowFusion
 from gradwell.graph.passes.simplify import fold_constants, remove_dead_code, share_values
@@ -18,8 +20,8 @@ def optimize(body: ir.Body, refusals: list[Refusal] | None = None) -> ir.Body:
     body = remove_dead_code(body)
     if body.may_alias:
         return body
-    body = fold_constants(remove_dead_code(share_values(body)))
-    body = delay_growth(recompute_cheap_values(body))
+    body = fold_constants(choose_layouts(remove_dead_code(share_values(body))))
+    body = pack_weights(delay_growth(recompute_cheap_values(body)))
     for fusion in _FUSIONS:
         body = fuse(body, fusion(body))
     body = remove_dead_code(body)

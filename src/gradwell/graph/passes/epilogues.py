@@ -26,10 +26,11 @@ from gradwell.graph.passes.walks import covers, is_same, is_same_place, is_same_
 from gradwell.kernels import epilogue
 from gradwell.ops.convolution import CONV2D, CONV2D_INPUT_GRADIENT
 from gradwell.ops.elementwise import launch_elementwise
-from gradwell.ops.matmul import MATMUL
+from gradwell.ops.matmul import MATMUL, PACKED_MATMUL
 from gradwell.runtime.launch import Given, Launch, in_sequence
 
-_PRODUCTS = (MATMUL, CONV2D, CONV2D_INPUT_GRADIENT)
+_MATMULS = (MATMUL, PACKED_MATMUL)
+_PRODUCTS = (*_MATMULS, CONV2D, CONV2D_INPUT_GRADIENT)
 
 
 class EpilogueFusion(Fusion):
@@ -52,7 +53,7 @@ class EpilogueFusion(Fusion):
         if not all(_reader(ref.layout, read.layout, product) for ref in refs_of(node)):
             return "an operand lies in memory differently from the product"
         replaced = {buffer.memory for buffer in overwritten_by(members)}
-        if replaced and product.primitive is not MATMUL:
+        if replaced and product.primitive not in _MATMULS:
             return "a convolution that overflows runs again, so its epilogue can't write in place"
         if any(ref.buffer.memory in replaced for ref in refs_of(product)):
             return "the epilogue writes what the product is still reading"
@@ -100,7 +101,7 @@ def _reader(operand: Layout, grid: Layout, product: ir.Apply) -> Any:
     if is_same(last, 0):
         return epilogue.Single
     has_columns = grid.is_contiguous and is_same(grid.shape[-1], grid_of(product).shape[-1])
-    return epilogue.PerColumn if product.primitive is MATMUL and has_columns and is_same(last, 1) else None
+    return epilogue.PerColumn if product.primitive in _MATMULS and has_columns and is_same(last, 1) else None
 
 
 class WithEpilogue(Merged):
