@@ -145,6 +145,7 @@ class _Walk:
         code = function.__code__
         self.parts.append((function.__module__, code.co_qualname, code.co_firstlineno, code.co_linetable))
         if function in HOST_FUNCTIONS:
+            self.parts.append(function.__name__)  # they share their code
             return
         if code.co_name == "<lambda>":  # several can share a line, and their positions can be missing
             constants = tuple(each for each in code.co_consts if not isinstance(each, CodeType))

@@ -144,11 +144,20 @@ class Allocate:
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """Unless `condition` holds, stop the kernel and raise `exception(message.format(*values))`."""
+    """Unless `condition` holds, stop the kernel and raise `exception`. `messages.py` makes its text."""
 
     position: Position
     condition: Value
     exception: str
+    message: str
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Print:
+    """Have the host print what `messages.py` makes of these int64 values. Loops around it run serially."""
+
+    position: Position
     message: str
     values: tuple[Value, ...] = ()
 
@@ -227,7 +236,7 @@ class While:
 
 
 Access = Load | Store | Accumulate
-Simple = Compute | Locate | Access | Prefetch | Allocate | Check | Call | Invoke
+Simple = Compute | Locate | Access | Prefetch | Allocate | Check | Print | Call | Invoke
 Statement = Simple | Derived | If | For | While
 
 
@@ -259,6 +268,8 @@ def operands_of(statement: Statement) -> tuple[Value, ...]:
             read = (statement.count,)
         case Check():
             read = (statement.condition, *statement.values)
+        case Print():
+            return statement.values
         case Call():
             read = (statement.address, statement.buffer, statement.offset)
         case Invoke():

@@ -76,6 +76,8 @@ class _Printer:
             case ir.Check(condition=condition, exception=exception, message=message, values=values):
                 details = ", ".join([repr(message), *map(self.name, values)])
                 return [f"check {self.name(condition)} else {exception}({details})"]
+            case ir.Print(message=message, values=values):
+                return [f"print({', '.join([repr(message), *map(self.name, values)])})"]
             case ir.If(condition=condition, then=then, otherwise=otherwise):
                 lines = [f"if {self.name(condition)}:", *self.block(then)]
                 has_else = otherwise.statements or otherwise.results

@@ -98,6 +98,8 @@ def _is_well_typed(statement: ir.Statement, signatures: list[list[Type]]) -> boo
         case ir.Check(condition=condition, values=values):
             integers = all(value.type is int64 for value in values)
             return condition.type is boolean and integers and len(values) <= MAX_CHECK_VALUES
+        case ir.Print(values=values):
+            return all(value.type is int64 for value in values)
         case ir.If(condition=condition, then=then, otherwise=otherwise):
             agree = _types(statement.results) == _types(then.results) == _types(otherwise.results)
             return condition.type is boolean and agree and not then.parameters + otherwise.parameters

@@ -45,6 +45,7 @@ class Primitive:
     updates: the result is the first operand with some parts changed. The kernel changes that operand,
         which dispatch copies first unless the call is in place; in place, it may change as many of the first
         operands as `into` names. The builder and the launch get no results.
+    prints: its kernel prints, so a graph runs it at every call, whether or not anything reads its results.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Primitive:
         differentiable: int | None = None,
         definition: Callable[..., Any] | None = None,
         updates: bool = False,
+        prints: bool = False,
         named_by: Callable[..., Any] | None = None,
     ) -> None:
         self.name = name
@@ -68,6 +70,7 @@ class Primitive:
         self.differentiable = len(results) if differentiable is None else differentiable
         self.definition = definition
         self.updates = updates
+        self.prints = prints
         arguments = inspect.signature(named_by or infer).parameters.values()
         self.operand_names = tuple(each.name for each in arguments if each.kind is not each.KEYWORD_ONLY)
         self.parameter_names = tuple(each.name for each in arguments if each.kind is each.KEYWORD_ONLY)

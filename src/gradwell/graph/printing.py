@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
@@ -43,3 +44,4 @@ def print(
 
 
 _HOLE = object()
+HOST_FUNCTIONS.add(print)  # in a kernel it is the kernel's own `print`

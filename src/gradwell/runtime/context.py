@@ -1,4 +1,4 @@
-"""The context that kernels get in this process, in LLVM text: scratch memory, the GIL and Ctrl-C.
+"""The context that kernels get in this process, in LLVM text: scratch memory, the GIL, Ctrl-C and `print`.
 
 Each worker has a context, and a calling thread borrows one for the length of its call. A call starts with
 the GIL held, and lets go of it only once it turns out to be long: taking it back can cost milliseconds.
@@ -56,6 +56,9 @@ declare void @PyMem_RawFree(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 {_CLOCK}
 
 define internal ptr @new_context() {{
@@ -64,7 +67,8 @@ define internal ptr @new_context() {{
   %failed = icmp eq ptr %context, null
   br i1 %failed, label %done, label %fill
 fill:
-  store <4 x ptr> <ptr @parallel_for, ptr @allocate, ptr @release, ptr @poll>, ptr %context, align 8
+  store <5 x ptr> <ptr @parallel_for, ptr @allocate, ptr @release, ptr @poll, ptr @print>,
+      ptr %context, align 8
   br label %done
 done:
   ret ptr %context
@@ -203,5 +207,24 @@ go_on:
   ret i32 {Status.OK}
 stop:
   ret i32 {Status.CANCELLED}
+}}
+
+@gradwell_printer = global ptr null  ; a Python function of the template and the values, both as bytes
+@printer_format = private constant [3 x i8] c"NN\\00"
+
+; If the printer raises, its exception waits for the stub, as a signal handler's does.
+define internal i32 @print(ptr %context, ptr %text, i64 %bytes, ptr %values, i64 %count) {{
+  %gil = call i32 @PyGILState_Ensure()
+  %template = call ptr @PyBytes_FromStringAndSize(ptr %text, i64 %bytes)
+  %size = mul i64 %count, 8
+  %packed = call ptr @PyBytes_FromStringAndSize(ptr %values, i64 %size)
+  %printer = load ptr, ptr @gradwell_printer
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr %printer, ptr @printer_format, ptr %template, ptr %packed)
+  call void @Py_DecRef(ptr %result)
+  call void @PyGILState_Release(i32 %gil)
+  %raised = icmp eq ptr %result, null
+  %status = select i1 %raised, i32 {Status.CANCELLED}, i32 {Status.OK}
+  ret i32 %status
 }}
 """

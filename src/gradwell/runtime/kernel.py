@@ -38,6 +38,7 @@ from gradwell.compiler.errors import describe
 from gradwell.compiler.fingerprint import fingerprint
 from gradwell.compiler.frontend import translate
 from gradwell.compiler.frontend.values import Array, Parameter, children, leaves, map_leaves, rebuild
+from gradwell.compiler.messages import render
 from gradwell.compiler.pipeline import Failure, write_function
 from gradwell.compiler.source import file_source
 from gradwell.compiler.target import Target
@@ -253,7 +254,7 @@ class Kernel:
         if status == Status.OUT_OF_MEMORY:
             raise MemoryError(f"The kernel `{name}` couldn't allocate its scratch memory.")
         failure = failures[check]
-        message = failure.message.format(*values)
+        message = render(failure.message, values)
         raise getattr(builtins, failure.exception)(
             describe(failure.position, message) if self.is_users else message
         )

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from gradwell.compiler.backend.machine_code import Source, compile_lock, llvm_lock
 from gradwell.compiler.fingerprint import fingerprint
+from gradwell.compiler.messages import render
 from gradwell.compiler.target import host_targets
 from gradwell.runtime import context, loader, stub, workers
 from gradwell.runtime.cpu_count import default_thread_count
@@ -48,6 +49,11 @@ def object_file() -> ObjectFile:
         return _object_file()
 
 
+def _print(template: bytes, values: bytes) -> None:
+    """It flushes, since what a kernel prints is often there to explain a crash or a long wait."""
+    print(render(template.decode(errors="surrogatepass"), memoryview(values).cast("q")), end="", flush=True)
+
+
 class _Runtime:
     def __init__(self) -> None:
         takes_integer = ctypes.CFUNCTYPE(None, ctypes.c_int64)
@@ -55,7 +61,8 @@ class _Runtime:
         self.set_threads = takes_integer(loader.address_of("gradwell_set_threads"))
         self._worker = takes_integer(loader.address_of("gradwell_worker"))
         self._reset = ctypes.PYFUNCTYPE(None, ctypes.py_object)(loader.address_of("gradwell_reset_pool"))
-        self._callback = self._start_workers
+        self._callback, self._printer = self._start_workers, _print
+        ctypes.c_void_p.from_address(loader.address_of("gradwell_printer")).value = id(_print)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # launches point into it until the very end
         self._forget_workers()
         if hasattr(os, "register_at_fork"):

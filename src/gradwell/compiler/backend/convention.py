@@ -15,6 +15,8 @@ context, which may go on with fields of the host's own.
         Gives back that scratch and all that was allocated after it. After a failure the host does this.
     int32 poll(context)
         Not OK if the call has been cancelled.
+    int32 print(context, char *template, int64 bytes, int64 *values, int64 count)
+        Shows what `messages.py` makes of a UTF-8 template and its values. Not OK if that has failed.
     int64 threads
     int64 error[5]
         After CHECK_FAILED: the number of the failed check, and the values for its message.
@@ -40,6 +42,7 @@ CONTEXT_FIELDS = {
     "allocate": "ptr",
     "release": "ptr",
     "poll": "ptr",
+    "print": "ptr",
     "threads": "i64",
     "error": ERROR_RECORD,
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gradwell.compiler import ir
@@ -158,6 +158,8 @@ class _Function(Writer):
                 self.pass_on_failure(f"call i32 @subroutine{statement.subroutine}({passed})")
             case ir.Check():
                 self.return_unless(self.name(statement.condition), lambda: self._record_failure(statement))
+            case ir.Print():
+                self._print(statement)
             case ir.If():
                 self._branch(statement)
             case ir.For(schedule="threads"):
@@ -214,11 +216,22 @@ class _Function(Writer):
         return pointer
 
     def _record_failure(self, check: ir.Check) -> int:
-        record = self.context_field("error")
-        for position, value in enumerate([len(self.module.checks), *map(self.name, check.values)]):
-            self.do(f"store i64 {value}, ptr {self.let(f'getelementptr i64, ptr {record}, i64 {position}')}")
+        self._store_all([len(self.module.checks), *map(self.name, check.values)], self.context_field("error"))
         self.module.checks.append(check)
         return Status.CHECK_FAILED
+
+    def _print(self, statement: ir.Print) -> None:
+        text, count = statement.message.encode(errors="surrogatepass"), len(statement.values)
+        name, slots = f"@text{len(self.module.definitions)}", self.stack_slot(f"[{count} x i64]")
+        octets = "".join(f"\\{octet:02X}" for octet in text)
+        self.module.definitions.append(f'{name} = private constant [{len(text)} x i8] c"{octets}"')
+        self._store_all(map(self.name, statement.values), slots)
+        arguments = f"ptr {name}", f"i64 {len(text)}", f"ptr {slots}", f"i64 {count}"
+        self.pass_on_failure(self.host_call("i32", "print", *arguments))
+
+    def _store_all(self, values: Iterable[str | int], slots: str) -> None:
+        for position, value in enumerate(values):
+            self.do(f"store i64 {value}, ptr {self.let(f'getelementptr i64, ptr {slots}, i64 {position}')}")
 
     def _branch(self, branch: ir.If) -> None:
         then, otherwise, joined = self.fresh("then"), self.fresh("else"), self.fresh("joined")

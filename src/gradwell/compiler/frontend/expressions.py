@@ -16,7 +16,7 @@ import numpy as np
 from gradwell.compiler import ir, maths
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import KernelError, Unsupported, describe
-from gradwell.compiler.frontend import memory
+from gradwell.compiler.frontend import memory, text
 from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import (
     Array,
@@ -160,6 +160,8 @@ class Expressions(ABC):
                 )
             case ast.Slice():
                 return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+            case ast.JoinedStr():
+                return text.joined(self, node)
             case ast.Lambda():
                 return self.close_over(node)
             case ast.ListComp(elt=item, generators=clauses) | ast.GeneratorExp(elt=item, generators=clauses):
@@ -301,6 +303,12 @@ class Expressions(ABC):
     def _fold(self, fold: Callable[[Any, Any], Any], operation: str, left: Any, right: Any) -> Any:
         if type(left) is not int or type(right) is not int:
             require_data(left, right)
+        if (
+            isinstance(left, str)
+            and operation == "mod"
+            and isinstance(text.shown(self.numbers, right, lenient=True), text.Text)
+        ):
+            raise Unsupported("`%` can't format run-time values.", "Use an f-string.")
         if isinstance(left, Type) != isinstance(right, Type) and None not in (left, right):
             raise Unsupported(
                 "inside a kernel, a dtype can be compared only with another element type.",

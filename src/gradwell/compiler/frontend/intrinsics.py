@@ -7,16 +7,17 @@ import ast
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from gradwell.compiler import ir, language, maths
 from gradwell.compiler.builder import known
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import memory
+from gradwell.compiler.frontend import memory, text
 from gradwell.compiler.frontend.expressions import Expressions
 from gradwell.compiler.frontend.values import Array, Buffer, Loop, leaves, require_data
 from gradwell.compiler.ir import Value
+from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64, scalar_type
 
@@ -32,6 +33,8 @@ def find_intrinsic(function: Any) -> Intrinsic | None:
         return partial(_at_compile_time, function)
     if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
         return lambda _, *fields, **named: function(*fields, **named)
+    if isinstance(function, FunctionType) and function in HOST_FUNCTIONS:
+        return _INTRINSICS.get(function) or _INTRINSICS.get(f"gw.{function.__name__}")
     return _INTRINSICS.get(function) if callable(function) else None
 
 
@@ -214,6 +217,7 @@ _INTRINSICS.update(
 
 # The machine, memory and explicit vectors
 
+_INTRINSICS[print] = _INTRINSICS["gw.print"] = text.print_
 _INTRINSICS[language.target] = lambda evaluator: evaluator.target
 _INTRINSICS[language.thread_count] = lambda evaluator: evaluator.builder.compute("threads", type=int64)
 _INTRINSICS[language.lane_numbers] = lambda evaluator, width: evaluator.builder.lane_numbers(width)

@@ -15,7 +15,7 @@ from typing import Any
 from gradwell.compiler import ir, language
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import memory, syntax
+from gradwell.compiler.frontend import memory, syntax, text
 from gradwell.compiler.frontend.control_flow import (
     BROKE,
     FLAGS,
@@ -37,7 +37,6 @@ from gradwell.compiler.frontend.values import (
     Slot,
     Unset,
     kind_of,
-    leaves,
 )
 from gradwell.compiler.ir import Value
 from gradwell.compiler.maths.derivatives import RULES
@@ -248,19 +247,10 @@ class Statements(ControlFlow):
                 f"a kernel can raise only {', '.join(each.__name__ for each in _EXCEPTIONS)}.",
                 "Raise one of those.",
             )
-        text, values = "" if message else "assertion failed", []
-        for part in message.values if isinstance(message, ast.JoinedStr) else filter(None, [message]):
-            if isinstance(part, ast.FormattedValue) and (part.format_spec or part.conversion != -1):
-                raise Unsupported("a kernel's message can't format its values.", "Write plain `{name}`.")
-            value = self.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
-            if isinstance(value, Value):
-                values.append(value)
-            elif any(isinstance(leaf, Value) for leaf in leaves(value)):
-                raise Unsupported(f"a message can't show a {kind_of(value)}.", "Show its items one by one.")
-            text += "{}" if isinstance(value, Value) else str(value).replace("{", "{{").replace("}", "}}")
-        if len(values) > MAX_CHECK_VALUES:
+        shown = text.message(self, message)
+        if len(shown.values) > MAX_CHECK_VALUES:
             raise Unsupported(f"a message can show at most {MAX_CHECK_VALUES} run-time values.")
-        self.numbers.check(condition, exception.__name__, text, *values)
+        self.numbers.check(condition, exception.__name__, shown.template, *shown.values)
 
     def _run_iteration(self, body: Sequence[ast.stmt]) -> None:
         outer, self.frame.skipped = self.frame.skipped, {}

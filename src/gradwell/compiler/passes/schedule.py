@@ -46,6 +46,8 @@ def _schedule_loop(loop: ir.For, free: frozenset[str]) -> list[ir.Statement]:
     if loop.schedule == "parallel":
         taken = free - ({"threads"} if _folds_results(loop) else set())
         taken -= {"lanes"} if any(map(_needs_whole_vectors, ir.walk(loop.body))) else set()
+    if any(isinstance(each, ir.Print) for each in ir.walk(loop.body)):
+        taken = frozenset()
     loop = replace(loop, body=_schedule_block(loop.body, frozenset() if "lanes" in taken else free - taken))
     if "threads" not in taken:
         return [replace(loop, schedule="lanes" if taken else "serial", cost=None)]

@@ -16,7 +16,9 @@ _MOST_FOLDED_BYTES = 1 << 20  # a folded constant takes its memory for as long a
 
 def has_effect(node: ir.Node) -> bool:
     """A primitive without results is there for the error that it may raise."""
-    return isinstance(node, ir.Check | ir.Host) or (isinstance(node, ir.Apply) and not node.results)
+    if isinstance(node, ir.Apply):
+        return node.primitive.prints or not node.results
+    return isinstance(node, ir.Check | ir.Host)
 
 
 def remove_dead_code(body: ir.Body, keeps_effects: bool = True) -> ir.Body:
@@ -136,6 +138,7 @@ def fold_constants(body: ir.Body) -> ir.Body:
         folds = (
             isinstance(node, ir.Apply)
             and node.primitive is not EMPTY
+            and not node.primitive.prints
             and not node.overwritten
             and all(each in constant or sorts_in(each) == {"size"} for each in ir.reads_of(node))
             and all(each not in pinned and _is_small(each) for each in results)

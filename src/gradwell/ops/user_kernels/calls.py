@@ -42,6 +42,7 @@ class _Form:
             self._launch,
             results=(),
             updates=bool(self.written),
+            prints=any(isinstance(each, ir.Print) for each in ir.walk(body)),
         )
 
     def _launch(self, *operands: Any) -> Launch:
