@@ -4,9 +4,11 @@ import copy
 import gc
 import pickle
 import random
+import sys
 import threading
 import weakref
 from collections import OrderedDict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -603,3 +605,24 @@ def test_an_argument_that_was_clear_of_one_written_tensor_may_overlap_the_next()
     for _ in range(3):
         bump(second, first)
     assert bump(second, second[:]).tolist() == [4] * 4
+
+
+def test_threads_that_share_a_graph_never_share_a_gradient():
+    @gw.function
+    def step(weight, x):
+        weight.grad = None
+        (weight * x).sum().backward()
+        return x * 2
+
+    def train(number):
+        weight, x = rand(3), gw.full((3,), float(number))
+        return {(step(weight, x)[0].item(), weight.grad[0].item()) for _ in range(500)}
+
+    train(0)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(train, (1, 2, 3))) == [{(2, 1)}, {(4, 2)}, {(6, 3)}]
+    finally:
+        sys.setswitchinterval(interval)
