@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import gradwell as gw
+from gradwell.compiler.maths.random import philox
 from gradwell.compiler.target import host_targets
 from gradwell.compiler.types import uint64
 from gradwell.core.dispatch import intercepting
 from gradwell.core.plans import forget_plans
-from gradwell.kernels.random import philox
 from gradwell.ops.dropout import dropout, dropout2d
 from gradwell.runtime.kernel import kernel
 from gradwell.runtime.targets import use_target

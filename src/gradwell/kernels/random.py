@@ -1,36 +1,22 @@
-"""Random numbers from Philox4x32-10: Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3".
+"""Kernels that fill tensors with random numbers.
 
-Philox turns a counter and a key into four 32-bit words, and keeps no state. Here the key is the seed. One
-half of the counter is the number of the draw, and the other is a position in the tensor, so that no element
-depends on who computes it. The two constants below are part of the stream: changing one changes what a seed
-gives.
+The key of Philox is the seed. One half of its counter is the number of the draw, and the other is a position
+in the tensor, so that no element depends on who computes it. The two constants below are part of the stream:
+changing one changes what a seed gives.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-from gradwell.compiler import maths
-from gradwell.compiler.language import Buffer, Number, lanes, parallel, scratch, tasks, unroll
-from gradwell.compiler.types import Type, float32, int32, int64, uint32, uint64
+from gradwell.compiler.language import Buffer, lanes, parallel, scratch, tasks, unroll
+from gradwell.compiler.maths.random import below, philox
+from gradwell.compiler.types import int64, uint32, uint64
 from gradwell.kernels.elementwise import Strided, Uniform
 from gradwell.kernels.vectors import ceil_div
 from gradwell.runtime.kernel import kernel
 
 _GROUP = 64  # so many counters give their first words side by side, then their second words, and so on
 _BLOCK = 1024  # elements in a task
-
-_LOW_HALF = 0xFFFFFFFF
-
-
-def philox(counter: tuple[Number, ...], key: tuple[Number, Number]) -> tuple[Number, ...]:
-    """Four words from four and two. Each is held in 64 bits, where vectors can multiply it in one step."""
-    a, b, c, d = counter
-    for turn in unroll(10):
-        first, second = (a & _LOW_HALF) * 0xD2511F53, (c & _LOW_HALF) * 0xCD9E8D57
-        a, b = second >> 32 ^ b ^ key[0] + turn * 0x9E3779B9, second
-        c, d = first >> 32 ^ d ^ key[1] + turn * 0xBB67AE85, first
-    return uint32(a), uint32(b), uint32(c), uint32(d)
 
 
 @kernel
@@ -61,26 +47,6 @@ def sample(
             results = function(random, outputs[0].dtype, *[each.read((start + i,)) for each in inputs])
             for output, result in zip(outputs, results if len(outputs) > 1 else (results,)):
                 output[start + i] = result
-
-
-def fraction(random: Number, real: Type) -> Number:
-    """Uniform from 0 up to but without 1, on the finest even grid that the type has there."""
-    if real is float32:
-        return real(int32(random >> 8)) * 2.0**-24
-    return real(int64(random >> 11)) * 2.0**-53
-
-
-def standard_normal(random: Number, real: Type) -> Number:
-    """The normal quantile at the middle of a cell of that grid, which is never 0 or 1."""
-    cell = 2.0**-24 if real is float32 else 2.0**-53
-    return math.sqrt(2) * maths.erfinv(2 * fraction(random, real) - 1 + cell)
-
-
-def below(random: Number, bound: Number) -> Number:
-    """An integer under a 64-bit bound: the high half of the product of the two."""
-    high, low, bound_high, bound_low = random >> 32, random & _LOW_HALF, bound >> 32, bound & _LOW_HALF
-    middle = high * bound_low + (low * bound_low >> 32)
-    return high * bound_high + (middle >> 32) + (low * bound_high + (middle & _LOW_HALF) >> 32)
 
 
 @kernel

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwell.compiler import maths, types
 from gradwell.compiler.language import Number, select
+from gradwell.compiler.maths.random import below, fraction, standard_normal
 from gradwell.core import dtypes
 from gradwell.core.devices import meta
 from gradwell.core.dispatch import apply
@@ -17,7 +18,7 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import as_float, as_int
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Uniform
-from gradwell.kernels.random import below, fraction, permutation, pick, sample, standard_normal
+from gradwell.kernels.random import permutation, pick, sample
 from gradwell.ops.checks import require_floats
 from gradwell.ops.creation import EMPTY
 from gradwell.ops.generators import Generator, take_ticket

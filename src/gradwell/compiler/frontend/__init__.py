@@ -14,6 +14,7 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock
 from gradwell.compiler.errors import KernelError, Unsupported, describe
+from gradwell.compiler.frontend.draws import Ticket, with_streams
 from gradwell.compiler.frontend.statements import Statements
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import Buffer, Parameter, leaves, map_leaves
@@ -42,6 +43,9 @@ def translate(
             return leaf
         return Buffer(values[leaf]) if leaf.type.pointee else values[leaf]
 
+    ticket = None
+    if signature and isinstance(signature[-1], Ticket):
+        signature, ticket = signature[:-1], map_leaves(argument, signature[-1])
     code = function.__code__
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
     builder, subroutines = Builder(position), Subroutines()
@@ -56,4 +60,4 @@ def translate(
         except Unsupported as error:
             raise KernelError(describe(position, error.problem, error.repair)) from None
     made = tuple(replace(each, interruptible=is_users) for each in subroutines.functions)
-    return ir.Function(code.co_name, block.close(), is_users, made)
+    return with_streams(ir.Function(code.co_name, block.close(), is_users, made), evaluator, ticket)

@@ -13,7 +13,7 @@ from typing import Any
 from gradwell.compiler import ir, language, maths
 from gradwell.compiler.builder import known
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import memory, text
+from gradwell.compiler.frontend import draws, memory, text
 from gradwell.compiler.frontend.expressions import Expressions
 from gradwell.compiler.frontend.values import Array, Buffer, Loop, leaves, require_data
 from gradwell.compiler.ir import Value
@@ -217,6 +217,7 @@ _INTRINSICS.update(
 
 # The machine, memory and explicit vectors
 
+_INTRINSICS.update(draws.INTRINSICS)
 _INTRINSICS[print] = _INTRINSICS["gw.print"] = text.print_
 _INTRINSICS[language.target] = lambda evaluator: evaluator.target
 _INTRINSICS[language.thread_count] = lambda evaluator: evaluator.builder.compute("threads", type=int64)

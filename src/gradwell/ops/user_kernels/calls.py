@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from gradwell.compiler import ir
+from gradwell.compiler.frontend.draws import NeedsTicket
 from gradwell.core.dispatch import apply
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
+from gradwell.ops.generators import take_ticket
 from gradwell.ops.interchange import as_array
 from gradwell.ops.user_kernels.arguments import Binder, Variant
 from gradwell.ops.user_kernels.signatures import described, kinds_of, stand_ins
+from gradwell.ops.user_kernels.tickets import Drawing, with_ticket
 from gradwell.runtime.kernel import Kernel
 from gradwell.runtime.launch import Given, Launch
 from gradwell.runtime.numpy_arrays import why_unwritable
@@ -71,7 +74,11 @@ class UserKernel:
         if (form := self._forms.get(key)) is None:
             if len(self._forms) >= _REMEMBERED_FORMS:
                 self._forms.clear()
-            form = self._forms[key] = _Form(*key, self._check_bounds)
+            try:
+                form = _Form(*key, self._check_bounds)
+            except NeedsTicket:
+                form = _Form(*with_ticket(*key), self._check_bounds)
+            self._forms[key] = form
         return form
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
@@ -84,6 +91,8 @@ class UserKernel:
         form = self._form_of(variant, operands)
         if not modes.capture:  # where what is read is copied first, if need be
             self._refuse_overlaps(tensors, form)
+        if isinstance(form.variant, Drawing):
+            operands.append(take_ticket(None))
         form.run(operands)
 
     def _refuse_overlaps(self, tensors: dict[int, Tensor], form: _Form) -> None:
