@@ -17,7 +17,7 @@ from gradwell.compiler.errors import KernelError, Unsupported, describe
 from gradwell.compiler.frontend.draws import Ticket, with_streams
 from gradwell.compiler.frontend.statements import Statements
 from gradwell.compiler.frontend.subroutines import Subroutines
-from gradwell.compiler.frontend.values import Buffer, Parameter, leaves, map_leaves
+from gradwell.compiler.frontend.values import Array, Buffer, Parameter, children, leaves, rebuild
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import float32, float64
 
@@ -38,10 +38,13 @@ def translate(
     values = {parameter: ir.Value(parameter.type) for parameter in declared}
     is_double = any(float64 in (parameter.type, parameter.type.pointee) for parameter in declared)
 
-    def argument(leaf: Any) -> Any:
-        if not isinstance(leaf, Parameter):
-            return leaf
-        return Buffer(values[leaf]) if leaf.type.pointee else values[leaf]
+    def argument(tree: Any) -> Any:
+        if isinstance(tree, Parameter):
+            return Buffer(values[tree]) if tree.type.pointee else values[tree]
+        if isinstance(tree, Array):
+            tree = replace(tree, number=tree.buffer.position)
+        parts = children(tree)
+        return tree if parts is None else rebuild(tree, [argument(part) for part in parts])
 
     ticket = None
     if signature and isinstance(signature[-1], Ticket):
@@ -53,7 +56,7 @@ def translate(
     evaluator.keeps_rules = keeps_rules
     with builder.inside(OpenBlock(tuple(values.values()))) as block:
         try:
-            if evaluator.call(function, *map_leaves(argument, tuple(signature))) is not None:
+            if evaluator.call(function, *argument(tuple(signature))) is not None:
                 raise Unsupported(
                     "a kernel can't return a value.", "Write its results into a tensor argument."
                 )

@@ -5,7 +5,7 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, known
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend.values import Array, Loop, Slot, is_number, kind_of, require_data
+from gradwell.compiler.frontend.values import Array, Chosen, Loop, Slot, is_number, kind_of, require_data
 from gradwell.compiler.ir import Value
 from gradwell.compiler.types import Type, boolean, int64, promote
 
@@ -106,8 +106,8 @@ class Arithmetic:
     def truth(self, operand: Any) -> Value | bool:
         if type(operand) is bool:
             return operand
-        if isinstance(operand, Array | Loop):
-            what = "a whole tensor" if isinstance(operand, Array) else "a range"
+        if isinstance(operand, Array | Chosen | Loop):
+            what = "a range" if isinstance(operand, Loop) else "a whole tensor"
             raise Unsupported(f"{what} is neither true nor false.", "Test an element, a size, or `is None`.")
         if not isinstance(operand, Value):
             require_data(operand)

@@ -22,7 +22,6 @@ from gradwell.compiler.frontend.values import (
     fill,
     is_number,
     join,
-    map_leaves,
     rebuild,
     same,
     slots,
@@ -93,7 +92,7 @@ class ControlFlow(Expressions):
                 templates[name] = self._join(name, *values)
             elif values and name in holders[0]:
                 unchanged = values[0] is before.get(name)
-                templates[name] = values[0] if unchanged else map_leaves(_slot_if_computed, values[0])
+                templates[name] = values[0] if unchanged else _with_slots(values[0])
             elif name in before:
                 templates[name] = before[name]
         return templates
@@ -136,7 +135,7 @@ class ControlFlow(Expressions):
             if RESULT not in wider and not same(
                 after.get(RESULT, MAYBE_UNSET), before.get(RESULT, MAYBE_UNSET)
             ):
-                wider[RESULT] = map_leaves(_slot_if_computed, after[RESULT])
+                wider[RESULT] = _with_slots(after[RESULT])
             if all(name in templates and same(templates[name], wider[name]) for name in wider):
                 break
             templates = wider
@@ -176,8 +175,12 @@ def _is_skipped_unset(variables: Variables, name: str) -> bool:
     return variables.get(SKIPPING) is True and goes_on_later and is_unset
 
 
-def _slot_if_computed(leaf: Any) -> Any:
-    return Slot(leaf.type) if isinstance(leaf, Value) and not leaf.type.pointee else leaf
+def _with_slots(tree: Any) -> Any:
+    """A template with a slot for each number that is computed."""
+    parts = children(tree)
+    if parts is not None and not isinstance(tree, Array):
+        return rebuild(tree, [_with_slots(part) for part in parts])
+    return Slot(tree.type) if isinstance(tree, Value) and not tree.type.pointee else tree
 
 
 def _fill_all(templates: Variables, values: Sequence[Value]) -> Variables:

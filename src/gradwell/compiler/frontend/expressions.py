@@ -21,11 +21,13 @@ from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import (
     Array,
     Buffer,
+    Chosen,
     Closure,
     Frame,
     Generated,
     Loop,
     Unset,
+    candidates,
     is_number,
     kind_of,
     require_data,
@@ -218,16 +220,28 @@ class Expressions(ABC):
                 for each, item in zip(targets, items):
                     self.assign(each, item)
             case ast.Subscript(value=owner, slice=index):
-                memory.store(self.numbers, self.writable(owner), self.evaluate(index), value)
+                array, place = self.writable(owner), self.evaluate(index)
+                self.with_each(array, lambda each: memory.store(self.numbers, each, place, value))
             case _:
                 raise Unsupported(
                     "a kernel can assign only to variables and to elements of tensors.",
                     "Use one plain variable for each value.",
                 )
 
-    def writable(self, node: ast.expr) -> Buffer | Array:
+    def with_each(self, owner: Any, use: Callable[[Any], Any]) -> Any:
+        """`use(owner)`. For an array that is chosen at run time, that is a branch for each candidate."""
+        first, *rest = candidates(owner)
+        if not rest:
+            return use(first)
+        return self.branch(
+            self.numbers.operate("eq", owner.which, first.number),
+            lambda: use(first),
+            lambda: self.with_each(Chosen(owner.which, tuple(rest)), use),
+        )
+
+    def writable(self, node: ast.expr) -> Buffer | Array | Chosen:
         owner = self.evaluate(node)
-        if not isinstance(owner, Buffer | Array):
+        if not isinstance(owner, Buffer | Array | Chosen):
             raise Unsupported(
                 f"an item of a {kind_of(owner)} can't be assigned inside a kernel.",
                 "Build a new one with a comprehension, or pass a tensor to write into.",
@@ -236,7 +250,7 @@ class Expressions(ABC):
 
     def items(self, sequence: Any) -> list[Any]:
         """The items of a sequence whose length is known at compile time."""
-        if isinstance(sequence, Loop | Buffer | Array | Value):
+        if isinstance(sequence, Loop | Buffer | Array | Chosen | Value):
             raise Unsupported(
                 "this needs a sequence whose length is known at compile time.",
                 "Write a `for` statement over `range(...)` instead.",
@@ -287,7 +301,7 @@ class Expressions(ABC):
         fold, operation = _BINARY[op]
         if isinstance(left, Buffer) and operation in ("add", "sub"):
             return Buffer(left.root, self.numbers.operate(operation, left.offset, self.numbers.index(right)))
-        if isinstance(left, Array) or isinstance(right, Array):
+        if isinstance(left, Array | Chosen) or isinstance(right, Array | Chosen):
             raise Unsupported(
                 "a kernel computes on single elements, not whole tensors.", "Index it in a loop."
             )
@@ -378,6 +392,9 @@ class Expressions(ABC):
         if op in (ast.IsNot, ast.NotIn):
             return self._unary(ast.Not(), self._compare(ast.Is if op is ast.IsNot else ast.In, left, right))
         if op is ast.Is:
+            if isinstance(left, Array | Chosen) and isinstance(right, Array | Chosen):
+                a, b = (each.which if isinstance(each, Chosen) else each.number for each in (left, right))
+                return self.binary(ast.Eq, a, b)
             if is_number(left) and is_number(right) and (isinstance(left, Value) or isinstance(right, Value)):
                 raise Unsupported("`is` can't compare numbers that are computed at run time.", "Use `==`.")
             return left is right
@@ -389,6 +406,8 @@ class Expressions(ABC):
         return self.binary(_MIRRORED[op], right, left) if op in _MIRRORED else self.binary(op, left, right)
 
     def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Chosen):
+            return self.with_each(owner, lambda each: self._attribute(each, name))
         if isinstance(owner, list | dict | set) and name not in ("items", "keys", "values"):
             raise Unsupported(
                 f"a {type(owner).__name__} can't grow or change inside a kernel.",
@@ -414,8 +433,8 @@ class Expressions(ABC):
         return getattr(owner, name)
 
     def subscript(self, owner: Any, index: Any) -> Any:
-        if isinstance(owner, Buffer | Array):
-            return memory.load(self.numbers, owner, index)
+        if isinstance(owner, Buffer | Array | Chosen):
+            return self.with_each(owner, lambda each: memory.load(self.numbers, each, index))
         if isinstance(owner, Value) and owner.type.is_vector:
             lane = index if isinstance(index, Value) else range(owner.type.lanes)[index]
             return self.builder.extract(owner, self.numbers.index(lane))

@@ -15,7 +15,7 @@ from gradwell.compiler.builder import known
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import draws, memory, text
 from gradwell.compiler.frontend.expressions import Expressions
-from gradwell.compiler.frontend.values import Array, Buffer, Loop, leaves, require_data
+from gradwell.compiler.frontend.values import Array, Buffer, Chosen, Loop, leaves, require_data
 from gradwell.compiler.ir import Value
 from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.compiler.target import Target
@@ -130,9 +130,11 @@ _INTRINSICS[enumerate] = lambda evaluator, items, start=0: list(enumerate(evalua
 
 
 @_implements(len)
-def _len(_: Expressions, sized: Any) -> Any:
+def _len(evaluator: Expressions, sized: Any) -> Any:
+    if isinstance(sized, Array | Chosen):
+        return evaluator.with_each(sized, lambda each: each.shape[0])
     require_data(() if isinstance(sized, tuple | list) else sized)
-    return sized.shape[0] if isinstance(sized, Array) else len(sized)
+    return len(sized)
 
 
 def _fold(op: type, start: Any, evaluator: Expressions, items: Any) -> Any:

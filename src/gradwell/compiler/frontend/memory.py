@@ -5,7 +5,7 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend.arithmetic import Arithmetic
-from gradwell.compiler.frontend.values import Array, Buffer, is_number
+from gradwell.compiler.frontend.values import Array, Buffer, Slot, is_number
 from gradwell.compiler.ir import Value
 from gradwell.compiler.types import promote, uint64
 
@@ -78,3 +78,8 @@ def accumulate(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: A
     root, offset = locate(numbers, memory, index)
     value = _element(numbers, memory, offset, value)
     numbers.builder.add(ir.Accumulate(numbers.builder.position, root, offset, value, distinct=distinct))
+
+
+def subtract(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, distinct: bool) -> None:
+    wide_enough = numbers.common_type(value, Slot(memory.dtype))
+    accumulate(numbers, memory, index, numbers.operate("neg", numbers.convert(value, wide_enough)), distinct)

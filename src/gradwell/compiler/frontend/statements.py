@@ -30,12 +30,11 @@ from gradwell.compiler.frontend.intrinsics import find_intrinsic
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
     Array,
-    Buffer,
     Closure,
     Frame,
     Loop,
-    Slot,
     Unset,
+    candidates,
     kind_of,
 )
 from gradwell.compiler.ir import Value
@@ -233,13 +232,11 @@ class Statements(ControlFlow):
                 )
             indices = index if isinstance(index, tuple) else (index,)
             distinct = all(own in indices for own in self._own_indices)
-            if op is ast.Sub:
-                wide_enough = self.numbers.common_type(value, Slot(owner.dtype))
-                value = self.numbers.operate("neg", self.numbers.convert(value, wide_enough))
-            memory.accumulate(self.numbers, owner, index, value, distinct)
+            add = memory.accumulate if op is ast.Add else memory.subtract
+            self.with_each(owner, lambda each: add(self.numbers, each, index, value, distinct))
         else:
             value = self.binary(op, self.subscript(owner, index), self.evaluate(statement.value))
-            memory.store(self.numbers, owner, index, value)
+            self.with_each(owner, lambda each: memory.store(self.numbers, each, index, value))
 
     def _check(self, condition: Any, exception: type, message: ast.expr | None) -> None:
         if exception not in _EXCEPTIONS:
@@ -414,10 +411,10 @@ def _refuse_early_exit(_: ast.AST) -> None:
     raise Unsupported("a parallel loop can't be left early.", "Use `continue`, or a `range` loop.")
 
 
-def _may_write(statements: Sequence[ir.Statement], owner: Buffer | Array) -> bool:
-    root = (owner.buffer if isinstance(owner, Array) else owner).root
+def _may_write(statements: Sequence[ir.Statement], owner: Any) -> bool:
+    roots = [(each.buffer if isinstance(each, Array) else each).root for each in candidates(owner)]
     everything = ir.walk(ir.Block((), tuple(statements), ()))
-    return any(isinstance(each, ir.Store | ir.Accumulate) and each.buffer is root for each in everything)
+    return any(isinstance(each, ir.Store | ir.Accumulate) and each.buffer in roots for each in everything)
 
 
 def _has_left(frame: Frame) -> bool:

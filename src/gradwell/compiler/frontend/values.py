@@ -18,7 +18,7 @@ from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.fingerprint import covers_operators
 from gradwell.compiler.ir import Schedule, Value
 from gradwell.compiler.source import Definition
-from gradwell.compiler.types import Type
+from gradwell.compiler.types import Type, int64
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Array:
     strides: tuple[Any, ...]
     checked: bool = True
     unwritable: str = ""  # why it can't be written, if so; completes "this array ..."
+    number: Any = None  # its buffer's position among the kernel's parameters
 
     @property
     def dtype(self) -> Type:
@@ -50,6 +51,14 @@ class Array:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """One of several arrays, so that every access in the IR can still name a parameter as its buffer."""
+
+    which: Any  # the array's `number`
+    candidates: tuple[Array, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +133,15 @@ def kind_of(value: Any) -> str:
     """What to call a value in an error message."""
     if isinstance(value, Value | Slot):
         return str(value.type)
+    if isinstance(value, Array | Chosen):
+        return "a tensor"
     if isinstance(value, tuple | list):
         return f"{type(value).__name__} of {len(value)}"
     return "None" if value is None else type(value).__name__
+
+
+def candidates(memory: Any) -> tuple[Any, ...]:
+    return memory.candidates if isinstance(memory, Chosen) else (memory,)
 
 
 def require_data(*trees: Any) -> None:
@@ -142,10 +157,14 @@ def require_data(*trees: Any) -> None:
 def children(tree: Any) -> Sequence[Any] | None:
     if isinstance(tree, _MEMORY):
         return tuple(vars(tree).values())
+    if type(tree) is Chosen:
+        return (tree.which,)
     return tree if isinstance(tree, _SEQUENCES) else None
 
 
 def rebuild(tree: Any, parts: Sequence[Any]) -> Any:
+    if type(tree) is Chosen:
+        return Chosen(parts[0], tree.candidates)
     takes_fields = isinstance(tree, _MEMORY) or hasattr(tree, "_fields")
     return type(tree)(*parts) if takes_fields else type(tree)(parts)
 
@@ -170,7 +189,7 @@ def same(a: Any, b: Any) -> bool:
     """Whether two trees are equal, with 1, 1.0 and True all different."""
     if a is b:
         return True
-    if type(a) is not type(b):
+    if type(a) is not type(b) or (type(a) is Chosen and a.candidates != b.candidates):
         return False
     left, right = children(a), children(b)
     if left is None or right is None:
@@ -184,13 +203,11 @@ def join(a: Any, b: Any, common_type: Callable[[Any, Any], Type]) -> Any:
         return a
     if is_number(a) and is_number(b):
         return Slot(common_type(a, b))
+    if isinstance(a, Array | Chosen) and isinstance(b, Array | Chosen):
+        return Chosen(Slot(int64), tuple(dict.fromkeys((*candidates(a), *candidates(b)))))
     left, right = children(a), children(b)
     if type(a) is not type(b) or left is None or right is None or len(left) != len(right):
         raise Unsupported(f"is {kind_of(a)} on one path and {kind_of(b)} on another")
-    if isinstance(a, Array):
-        if a.checked != b.checked:
-            raise Unsupported("is checked for bounds on one path only")
-        left, right = ((*parts[:-1], a.unwritable or b.unwritable) for parts in (left, right))
     return rebuild(a, [join(x, y, common_type) for x, y in zip(left, right)])
 
 
@@ -199,7 +216,7 @@ def slots(template: Any, tree: Any) -> Iterator[tuple[Slot, Any]]:
     if isinstance(template, Slot):
         yield template, tree
     for position, part in enumerate(children(template) or ()):
-        parts = children(tree)
+        parts = (tree.number,) if type(template) is Chosen and type(tree) is Array else children(tree)
         yield from slots(part, None if parts is None else parts[position])
 
 
