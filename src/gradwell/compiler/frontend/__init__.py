@@ -48,7 +48,7 @@ def translate(
 
     ticket = None
     if signature and isinstance(signature[-1], Ticket):
-        signature, ticket = signature[:-1], map_leaves(argument, signature[-1])
+        signature, ticket = signature[:-1], argument(signature[-1])
     code = function.__code__
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
     builder, subroutines = Builder(position), Subroutines()
