@@ -1,4 +1,4 @@
-"""The kernel for small products, against the general one, which a batch of products goes to."""
+"""The kernel for a graph's small products, against the general one, which eager products use."""
 
 import random
 
@@ -7,33 +7,44 @@ import pytest
 import gradwell as gw
 from gradwell.compiler.target import host_targets
 from gradwell.core.plans import lower_call
+from gradwell.graph.passes import optimize
+from gradwell.graph.program import Program
+from gradwell.kernels.matmul import matmul
 from gradwell.kernels.small_matmul import small_matmul
-from gradwell.ops.matmul import MATMUL
+from gradwell.ops.matmul import MATMUL, SIZED_MATMUL
 from gradwell.runtime.targets import use_target
 
 SIZES = [2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49, 64]
 
 
 @pytest.mark.parametrize("target", host_targets())
-@pytest.mark.parametrize("is_transposed", [False, True])
-def test_a_small_product_has_the_bits_of_the_same_product_in_a_batch(target, is_transposed):
+@pytest.mark.parametrize(("dtype", "is_transposed"), [(gw.float32, False), (gw.float64, True)], ids=str)
+def test_the_two_kernels_give_the_same_bits(target, dtype, is_transposed):
+    def matrix(*shape):
+        return gw.randn(shape[::-1], dtype=dtype).T if is_transposed else gw.randn(shape, dtype=dtype)
+
     choices = random.Random(0)
     gw.manual_seed(0)
     with use_target(target):
         for _ in range(60):
             rows, depth, columns = choices.choices(SIZES, k=3)
-            a, b = (
-                gw.randn(2, *shape[::-1]).mT if is_transposed else gw.randn(2, *shape)
-                for shape in ((rows, depth), (depth, columns))
+            a, b, results = (
+                matrix(rows, depth),
+                matrix(depth, columns),
+                gw.zeros(2, rows, columns, dtype=dtype),
             )
-            product = a[0] @ b[0]
-            launch = lower_call(MATMUL, (a[0]._layout, b[0]._layout, None), (False,), [product._layout])
-            assert launch.calls[0].kernel is small_matmul
-            assert gw.equal(product, (a @ b)[0]), (rows, depth, columns)
+            for primitive, kernel, out in zip((MATMUL, SIZED_MATMUL), (matmul, small_matmul), results):
+                launch = lower_call(primitive, (a._layout, b._layout, None), (False,), [out._layout])
+                assert launch.calls[0].kernel is kernel
+                launch(a.data_ptr(), b.data_ptr(), out.data_ptr())
+            assert gw.equal(*results), (rows, depth, columns)
 
 
-@pytest.mark.parametrize("depth", [0, 5, 64])
-@pytest.mark.parametrize("columns", [3, 16, 21, 45])
-def test_a_bias_reaches_each_column_of_a_small_product(depth, columns):
-    result = gw.nn.functional.linear(gw.ones(9, depth), gw.ones(columns, depth), gw.arange(float(columns)))
-    assert result.tolist() == [list(range(depth, depth + columns))] * 9
+@pytest.mark.parametrize("dtype", [gw.float32, gw.int64], ids=str)
+@pytest.mark.parametrize(("depth", "columns"), [(0, 3), (5, 16), (5, 21), (64, 45)])
+def test_a_bias_reaches_each_column_of_a_graphs_small_product(dtype, depth, columns):
+    linear = gw.function(lambda *operands: gw.nn.functional.linear(*operands))
+    operands = [each.to(dtype) for each in (gw.ones(9, depth), gw.ones(columns, depth), gw.arange(columns))]
+    assert linear(*operands).tolist() == [list(range(depth, depth + columns))] * 9
+    (call,) = Program(optimize(linear.graph(*operands)._contents()[0]), {}).kernels
+    assert call.kernel is small_matmul

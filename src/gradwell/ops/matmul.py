@@ -51,7 +51,14 @@ def _matrix(layout: Layout, strides: Sequence[int], sizes: tuple[int, int]) -> M
 
 
 def _matmul_launch(
-    a: Layout, b: Layout, bias: Layout | None, out: Layout, *, transpose_b: bool, is_packed: bool = False
+    a: Layout,
+    b: Layout,
+    bias: Layout | None,
+    out: Layout,
+    *,
+    transpose_b: bool,
+    is_packed: bool = False,
+    by_size: bool = False,
 ) -> Launch:
     *batch, rows, columns = out.shape
     depth = a.shape[-1]
@@ -80,7 +87,7 @@ def _matmul_launch(
     extents = padded(sizes, 1, _BATCH_DIMENSIONS), (rows, depth, columns)
     if (rows == 1 or columns == 1) and not is_packed:
         return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
-    if not (sizes or is_packed) and is_small(*extents[1]) and Const in map(type, right):
+    if by_size and not sizes and is_small(*extents[1]) and Const in map(type, right):
         return small_matmul.prepare(NO_EPILOGUE, left, right, bias and bias.buffer, out.buffer, extents[1])
     flags = isinstance(left.row_stride, Const), int(is_packed)
     return kernels.matmul.prepare(NO_EPILOGUE, *operands, bias and bias.buffer, out.buffer, *extents, *flags)
@@ -123,7 +130,8 @@ def _pack_launch(b: Layout, out: Layout, *, transpose_b: bool) -> Launch:
     return kernels.pack.prepare(_matrix(b, strides, (depth, columns)), packed, depth, columns)
 
 
-# Only the graph optimiser makes these two. The product's width is that of the result that it is given.
+# Only the graph optimiser makes these three. A packed product's width is that of the result that it is given.
+SIZED_MATMUL = Primitive("matmul", _matmul_layout, partial(_matmul_launch, by_size=True))
 PACK = Primitive("pack", _packed_layout, _pack_launch)
 _packed_launch = partial(_matmul_launch, transpose_b=False, is_packed=True)
 PACKED_MATMUL = Primitive("packed_matmul", _packed_launch, _packed_launch, named_by=lambda a, b, bias: None)

@@ -10,6 +10,7 @@ from gradwell.graph.passes.packing import pack_weights
 from gradwell.graph.passes.reductions import ReductionFusion
 from gradwell.graph.passes.rows import RowFusion
 from gradwell.graph.passes.simplify import fold_constants, remove_dead_code, share_values
+from gradwell.graph.passes.small_products import allow_small_products
 
 # Each takes the nodes that those before it made.
 _FUSIONS = (ElementwiseFusion, EpilogueFusion, ReductionFusion, RowFusion)
@@ -21,7 +22,7 @@ def optimize(body: ir.Body, refusals: list[Refusal] | None = None) -> ir.Body:
     if body.may_alias:
         return body
     body = fold_constants(choose_layouts(remove_dead_code(share_values(body))))
-    body = pack_weights(delay_growth(recompute_cheap_values(body)))
+    body = allow_small_products(pack_weights(delay_growth(recompute_cheap_values(body))))
     for fusion in _FUSIONS:
         body = fuse(body, fusion(body))
     body = remove_dead_code(body)

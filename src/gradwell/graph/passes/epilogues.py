@@ -26,10 +26,10 @@ from gradwell.graph.passes.walks import covers, is_same, is_same_place, is_same_
 from gradwell.kernels import epilogue
 from gradwell.ops.convolution import CONV2D, CONV2D_INPUT_GRADIENT
 from gradwell.ops.elementwise import launch_elementwise
-from gradwell.ops.matmul import MATMUL, PACKED_MATMUL
+from gradwell.ops.matmul import PACKED_MATMUL, SIZED_MATMUL
 from gradwell.runtime.launch import Given, Launch, in_sequence
 
-_MATMULS = (MATMUL, PACKED_MATMUL)
+_MATMULS = (SIZED_MATMUL, PACKED_MATMUL)
 _PRODUCTS = (*_MATMULS, CONV2D, CONV2D_INPUT_GRADIENT)
 
 
