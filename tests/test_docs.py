@@ -22,7 +22,7 @@ PAGES = [
 
 def test_docstring_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"gw": gw, "nn": gw.nn, "F": gw.nn.functional}
+    names = {"gw": gw, "nn": gw.nn, "F": gw.nn.functional, "__name__": "examples"}  # as a user's code
     results = [doctest.testmod(importlib.import_module(name), extraglobs=names) for name in MODULES]
     assert sum(result.attempted for result in results) and not sum(result.failed for result in results)
 

@@ -92,7 +92,7 @@ def test_storing_a_result_outside_is_refused_at_the_first_call():
 
 
 def test_a_tensor_that_escapes_its_graph_raises_when_used():
-    escaped = gw.function(lambda x: lambda y=x * 2: y)(gw.ones(2))()
+    escaped = gw.function(lambda x: Exception(x * 2))(gw.ones(2)).args[0]
     for use in (lambda: escaped + 1, escaped.tolist, lambda: gw.function(gw.neg)(escaped)):
         with pytest.raises(gw.CaptureError, match="belongs to a graph"):
             use()

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any
 
 from gradwell.core.layout import Layout
-from gradwell.graph.errors import CaptureError, asks_as_user, refusal
+from gradwell.graph.errors import CaptureError, asks_for_user, refusal
 from gradwell.graph.symbols import (
     STRIDE_LOGIC,
     Number,
@@ -57,7 +57,8 @@ class Assumptions:
         self._known: dict[int, Any] = {}  # what follows from the conditions, as substitutions
         self._asked: list[Number] | None = None  # inside a shape rule: the equalities that it was denied
 
-    def decide(self, truth: Number, asker: FrameType) -> bool:
+    def decide(self, truth: Number, asker: FrameType | None) -> bool:
+        """Without an asker, it is the condition of the user's `if`."""
         if truth.operation == "not_":
             return not self.decide(truth.operands[0], asker)
         _refuse_registers(truth)
@@ -65,17 +66,23 @@ class Assumptions:
         if not isinstance(truth, Number):
             return truth
         is_equality, has_sizes = truth.operation == "eq", "size" in sorts_in(truth)
-        if has_sizes and (self._asked is not None or asker.f_globals.get("__name__") in STRIDE_LOGIC):
+        module = asker.f_globals.get("__name__", "") if asker else ""
+        if has_sizes and (self._asked is not None or module in STRIDE_LOGIC):
             if is_equality and self._asked is not None:
                 self._asked.append(truth)
             return in_general(truth, self.values)
-        if has_sizes and asks_as_user(asker):
+        if has_sizes and (asker is None or asks_for_user(asker)):
             raise refusal(
                 f"this depends on whether {truth!r}, and one graph has to serve every size.",
-                "Give that dimension a fixed size in the TensorSpec, or write it without the comparison. "
+                "Give that dimension a fixed size in the TensorSpec, or choose with gw.cond. "
                 "An `assert` on sizes is checked at each call.",
             )
-        if has_sizes and is_equality and "1" in map(identity, truth.operands):
+        if (
+            has_sizes
+            and is_equality
+            and module.startswith("gradwell.")
+            and "1" in map(identity, truth.operands)
+        ):
             return False  # a short cut for a size of 1, which the general path serves too
         answer = self._in_this_call(truth)
         self._assume(truth, answer)

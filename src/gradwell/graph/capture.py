@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from gradwell.core.dtypes import get_default_dtype
 from gradwell.core.modes import modes
+from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions
 from gradwell.graph.backward import Backward
-from gradwell.graph.errors import Place, refusal
+from gradwell.graph.errors import CaptureError, Place, refusal, users_part
 from gradwell.graph.guards import Guards, Path, Watcher
+from gradwell.graph.nests import leaves
 from gradwell.graph.outcome import Outcome
 from gradwell.graph.passes import optimize
 from gradwell.graph.rewriting import converted
@@ -22,6 +27,7 @@ from gradwell.graph.services import FullTrace
 from gradwell.graph.signatures import Described
 from gradwell.graph.specs import Dimension, named_layout
 from gradwell.graph.symbols import Number, symbol
+from gradwell.graph.texts import require_true_text
 
 
 @dataclass(frozen=True)
@@ -119,13 +125,16 @@ def _trace_call(call: Call, loose: Collection[Path]) -> tuple[Captured | None, W
             with watcher.watching():
                 result = converted(call.function)(*watcher.args, **watcher.kwargs)
                 with watcher.paused():
+                    trace.take_back_modes(watcher.is_outside)
                     if watcher.changes():
                         return None, watcher
                 outcome, backward = _finish(trace, watcher, result, before, _definition(call.function))
             if watcher.changes():  # by a custom backward, or a hook
                 return None, watcher
-        except BaseException:
+        except BaseException as error:
             watcher.undo()
+            if isinstance(error, CaptureError):
+                error.with_traceback(users_part(error.__traceback__))
             raise
         finally:
             trace.watcher, modes.grad_enabled = None, before[0]
@@ -161,11 +170,30 @@ def _finish(
     trace.root.require_no_refusal()
     trace.require_unchanged_arrays()
     with watcher.paused():
+        for leaf in leaves(result, watcher.is_outside):
+            if not watcher.is_outside(leaf):
+                _require_repeatable(leaf, place)
         outcome = Outcome(trace, result, watcher.is_outside, place)
+        for module, flag in trace.final_modes:
+            outcome.assign(module, "training", flag)
     roots = [edge for _, edge in outcome.differentiable]
     backward = Backward(trace, roots, outcome.sources) if roots else None
     outcome.add_touched()
     return outcome, backward
+
+
+def _require_repeatable(leaf: Any, place: Place | None) -> None:
+    """A part of the result that isn't a tensor or a number is one object for all calls."""
+    require_true_text(leaf, place)
+    if isinstance(leaf, Tensor | str | bytes | range | frozenset | type | Enum | np.ndarray):
+        return
+    is_local_code = callable(leaf) and (inspect.ismethod(leaf) or "<" in getattr(leaf, "__qualname__", "<"))
+    if is_local_code or isinstance(leaf, Collection | Iterator | AsyncIterator | Awaitable):
+        raise refusal(
+            f"the result holds a {type(leaf).__name__}, which a graph can't make anew at each call.",
+            "Return tensors and numbers, in tuples, lists, dicts and dataclasses.",
+            place,
+        )
 
 
 def _name_sizes(trace: FullTrace, described: Described) -> dict[Dimension, Number]:

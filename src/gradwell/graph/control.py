@@ -11,6 +11,7 @@ from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.branches import Variables, trace_branch
+from gradwell.graph.errors import Place, users_place
 from gradwell.graph.joins import ABSENT as ABSENT
 from gradwell.graph.loops import Body, trace_loop
 from gradwell.graph.scopes import Scope
@@ -27,6 +28,9 @@ def is_dynamic(value: Any) -> bool:
 def truth(value: Any) -> Any:
     """`bool(value)`, as a symbolic number if it isn't known yet."""
     if not is_dynamic(value):
+        if modes.capture and isinstance(value, Number):
+            value = value if isinstance(value, bool) else value != 0
+            return modes.capture.assumptions.decide(value, None) if isinstance(value, Number) else value
         return bool(value)
     if not isinstance(value, Tensor):
         return value if isinstance(value, bool) else value != 0
@@ -73,7 +77,7 @@ def _read(source: ir.Ref, kind: type) -> Number:
 
 def branch(condition: Any, then: Callable[[], Variables], otherwise: Callable[[], Variables]) -> Variables:
     """The variables that `then` gives if the condition holds, and else those of `otherwise`."""
-    condition = truth(condition)
+    condition = _condition(condition)
     if not isinstance(condition, Number):
         return then() if condition else otherwise()
     return trace_branch(condition, (then, otherwise))
@@ -91,7 +95,7 @@ def loop(condition: Any, state: Variables, body: Body) -> Variables:
 
 
 def _condition(value: Any) -> Any:
-    """A loop can run on a comparison of sizes, which `truth` would have to decide."""
+    """A branch or a loop can run on a comparison of sizes, which `truth` would have to decide."""
     return value if isinstance(value, Number) and isinstance(value, bool) else truth(value)
 
 
@@ -103,7 +107,16 @@ def require(condition: Any, error: Callable[..., BaseException], *numbers: Any) 
     if condition is not True:
         if not numbers:  # its message may show variables, which must be read now
             error = partial(error().with_traceback, None)
+        else:
+            error = partial(_placed, error, users_place())
         trace.add(ir.Check(trace.number(condition), error, tuple(map(trace.number, numbers))))
+
+
+def _placed(make: Callable[..., BaseException], place: Place | None, *numbers: Any) -> BaseException:
+    error = make(*numbers)
+    if place:
+        error.add_note(f"In a graph, from {place} in `{place.function}`.")
+    return error
 
 
 def rehearse(function: Callable[[], Any]) -> Any:
@@ -127,7 +140,7 @@ def cond(
         return true_fn(*operands) if pred else false_fn(*operands)
     then, otherwise = map(modes.capture.converted, (true_fn, false_fn))
     return branch(
-        _condition(pred),
+        pred,
         lambda: {"the result": then(*operands)},
         lambda: {"the result": otherwise(*operands)},
     )["the result"]

@@ -39,6 +39,12 @@ class Definition(FullTrace):
     def entered(self) -> AbstractContextManager[None]:
         return nullcontext() if modes.capture is self else self.active()
 
+    def note_parameter(self) -> None:
+        raise refusal(
+            "a parameter that is made inside `graph.as_default()` would start afresh at every run.",
+            "Make layers before the `with` block and call them inside it, or use gw.Variable.",
+        )
+
     def fetched(self, tensor: Tensor) -> ir.Ref:
         ref = self.read(tensor)
         if isinstance(tensor._storage, TracedStorage) and tensor._storage.cell.scope not in (None, self.root):

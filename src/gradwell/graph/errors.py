@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import linecache
 import sys
-from types import FrameType
+import traceback
+from types import FrameType, TracebackType
 from typing import NamedTuple
 
 _LIBRARIES = ("gradwell", "keras", "keras_gradwell", "numpy")
+# These do Python's own work for rewritten code, so what they ask of a number, the user asks.
+_FOR_USER = ("gradwell.graph.rewriting.conditions", "gradwell.graph.rewriting.builtin_forms")
 
 
 class Place(NamedTuple):
@@ -29,12 +32,29 @@ def asks_as_user(frame: FrameType) -> bool:
     return is_users(frame.f_globals.get("__name__") or "__main__")
 
 
+def asks_for_user(frame: FrameType) -> bool:
+    return asks_as_user(frame) or frame.f_globals.get("__name__") in _FOR_USER
+
+
 def users_place(frame: FrameType | None = None) -> Place | None:
     """The innermost line of the user's that is running."""
     frame = frame or sys._getframe(1)
     while frame is not None and not asks_as_user(frame):
         frame = frame.f_back
     return frame and Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def users_part(whole: TracebackType | None) -> TracebackType | None:
+    """A traceback with one entry for each call of the user's, whose blocks are rewritten as functions."""
+    kept = None
+    for frame, line in reversed(list(traceback.walk_tb(whole))):
+        if asks_as_user(frame) and not (kept and _function_of(kept.tb_frame) == _function_of(frame)):
+            kept = TracebackType(kept, frame, frame.f_lasti, line)
+    return kept
+
+
+def _function_of(frame: FrameType) -> tuple[str, str]:
+    return frame.f_code.co_filename, frame.f_code.co_qualname
 
 
 class CaptureError(RuntimeError):

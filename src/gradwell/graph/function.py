@@ -62,9 +62,12 @@ class CapturedFunction:
     def __reduce__(self) -> Any:
         """Pickled by its name, like the function that it decorates."""
         wrapped = self.__wrapped__
-        if isinstance(wrapped, MethodType):
+        if not isinstance(wrapped, MethodType):
+            return wrapped.__qualname__
+        if isinstance(getattr(type(wrapped.__self__), wrapped.__name__, None), CapturedFunction):
             return getattr, (wrapped.__self__, wrapped.__name__)
-        return wrapped.__qualname__
+        signature = self._shared.signature  # as after `model.forward = gw.compile(model.forward)`
+        return CapturedFunction, (wrapped, signature and signature.specs, self._shared.is_strict)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         shared, function = self._shared, self.__wrapped__
@@ -120,6 +123,8 @@ class CapturedFunction:
         """The graph for a call, without running it. An input_signature can stand for the arguments."""
         if self._shared.signature and not args and not kwargs:
             args = self._shared.signature.specs
+        elif not self._shared.signature and args and all(isinstance(each, TensorSpec) for each in args):
+            return CapturedFunction(self.__wrapped__, args, is_strict=True).graph(*args, **kwargs)
         args, kwargs = map_leaves(_example, (args, kwargs), lambda nest: not _holds_specs(nest))
         call = self._prepare(args, kwargs)
         captured, _ = self._shared.cache.find_or_capture(call)

@@ -100,7 +100,8 @@ def _as_slot(value: Any) -> Slot | None:
 def _describe(value: Any) -> str:
     slot, parts = _as_slot(value), parts_of(value)
     if slot and slot.layout:
-        return f"a {slot.layout.dtype.name} tensor of shape {slot.layout.shape}"
+        name = slot.layout.dtype.name
+        return f"{'an' if name.startswith('int') else 'a'} {name} tensor of shape {slot.layout.shape}"
     if slot:
         return f"a Python {slot.kind.__name__}"
     return f"a {type(value).__name__} of {len(parts)}" if parts is not None else f"{value!r:.60}"

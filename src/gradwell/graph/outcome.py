@@ -140,6 +140,10 @@ class Outcome:
         self.objects = [None] * len(self.objects)
         del self.shadows, self.sources, self.differentiable, self._trace, self._described, self._is_outside
 
+    def assign(self, owner: Any, attribute: str, value: Any) -> None:
+        """Set an attribute of an outside object after each run."""
+        self.assignments.append(Assignment(self._leaf(owner), attribute, self._leaf(value)))
+
     def number(self, number: Any) -> Any:
         if not isinstance(number, Number):
             return number

@@ -32,6 +32,22 @@ class FullTrace(Trace):
         super().__init__()
         self.watcher: Watcher | None = None
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []  # each with a copy
+        self._modes: dict[int, tuple[Any, bool]] = {}  # modules, with their flags before the call
+        self.final_modes: list[tuple[Any, Any]] = []  # and after it
+
+    def note_parameter(self) -> None:
+        """A parameter is being made. In a function it is new at each call, as it would be eagerly."""
+
+    def note_mode(self, module: Any, is_training: bool) -> None:
+        """Call this before setting a module's `training` flag."""
+        self._modes.setdefault(id(module), (module, is_training))
+
+    def take_back_modes(self, is_outside: Callable[[Any], bool]) -> None:
+        """Undo `train()` and `eval()`, and note what they leave, so that each run can leave it."""
+        for module, old in self._modes.values():
+            if is_outside(module) and module.training is not old:
+                self.final_modes.append((module, module.training))
+                module.training = old
 
     def guard(self, values: dict[str, Any]) -> None:
         if self.watcher:

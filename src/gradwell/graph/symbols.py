@@ -24,7 +24,7 @@ import numpy as np
 
 from gradwell.core.modes import modes
 from gradwell.core.shapes import Symbolic
-from gradwell.graph.errors import asks_as_user, refusal
+from gradwell.graph.errors import asks_as_user, asks_for_user, refusal
 
 Polynomial = dict[tuple[int, ...], int]  # from the serial numbers of a term's factors to its coefficient
 
@@ -34,6 +34,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
         name: getattr(operator, name) for name in ("lt", "le", "eq", "and_", "or_", "xor", "lshift", "rshift")
     },
     **{"not_": operator.not_, "min": min, "max": max, "abs": abs, "int": int, "float": float},
+    "sqrt": math.sqrt,
 }
 
 # These decide strides, or whether a gradient needs summing, and the general case is never wrong for them.
@@ -43,6 +44,12 @@ STRIDE_LOGIC = (
     "gradwell.core.autograd.accumulation",
     "gradwell.graph.gradients",
 )
+_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv, np.remainder: operator.mod, np.power: operator.pow,
+    np.equal: operator.eq, np.not_equal: operator.ne, np.less: operator.lt, np.less_equal: operator.le,
+    np.greater: operator.gt, np.greater_equal: operator.ge,
+}  # fmt: skip
 _LEAST_GENERAL_SIZE = 4  # a few can be cut off, and it is still not 1
 _TYPICAL_SIZE = 64  # where no call gives the sizes
 
@@ -61,9 +68,12 @@ def _binary(operation: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
+def _has_axes(value: Any) -> bool:
+    return not isinstance(value, Number) and np.ndim(value) > 0
+
+
 class Number(Symbolic):
     __slots__ = ("__weakref__", "name", "operands", "operation", "scope", "serial", "symbols", "terms")
-    __array_ufunc__ = None
     stands_for: ClassVar[type]
 
     def __init__(self, operation: str, operands: tuple[Any, ...] = (), name: str = "") -> None:
@@ -131,16 +141,24 @@ class Number(Symbolic):
     def __int__(self) -> int:
         return int(_assumptions().pin(self))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        """Arithmetic with a NumPy scalar stays symbolic. For the rest, NumPy gets the number's value."""
+        if ufunc in _UFUNCS and method == "__call__" and not keywords and not any(map(_has_axes, operands)):
+            return _UFUNCS[ufunc](
+                *[each if isinstance(each, Number) else np.asarray(each).item() for each in operands]
+            )
+        values = [_assumptions().pin(each) if isinstance(each, Number) else each for each in operands]
+        return getattr(ufunc, method)(*values, **keywords)
+
     def __round__(self, digits: int | None = None) -> Any:
         return round(_assumptions().pin(self), digits)
 
     def __hash__(self) -> int:
-        return hash(_assumptions().pin(self)) if asks_as_user(sys._getframe(1)) else ~self.serial << 20
+        return hash(_assumptions().pin(self)) if asks_for_user(sys._getframe(1)) else ~self.serial << 20
 
     def __format__(self, spec: str) -> str:
-        """Text that the user makes must be true. A named size may show its name, as in an error's message."""
-        is_read = sorts_in(self) != {"size"} and asks_as_user(sys._getframe(1))
-        return format(_assumptions().pin(self), spec) if is_read else repr(self)
+        """Text that the user makes must be true. In our own messages, a number shows its name."""
+        return format(_assumptions().pin(self), spec) if asks_for_user(sys._getframe(1)) else repr(self)
 
     def __str__(self) -> str:
         is_read = sorts_in(self) == {"input"} and asks_as_user(sys._getframe(1))
@@ -388,7 +406,7 @@ def _result_kind(operation: str, operands: tuple[Any, ...], kinds: set[type]) ->
     if operation in ("lt", "le", "eq", "not_") or (kinds == {bool} and operation in ("and_", "or_", "xor")):
         return bool
     is_root = operation == "pow" and type(operands[1]) is int and operands[1] < 0
-    is_real = float in kinds or operation in ("truediv", "float") or is_root
+    is_real = float in kinds or operation in ("truediv", "float", "sqrt") or is_root
     return float if is_real and operation != "int" else int
 
 

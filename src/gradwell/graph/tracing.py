@@ -369,7 +369,13 @@ def _host_read() -> CaptureError:
         return refusal(
             "Python needs the truth of a tensor here, which has no value while the graph is captured.",
             "An `if` or a `while` on a tensor is captured where the function's source is in a file or a "
-            "notebook cell. Elsewhere, use gw.cond, gw.while_loop or gw.where.",
+            "notebook cell, but not in a generator, a property, or a call such as `sorted`. There, use "
+            "gw.cond, gw.while_loop or gw.where.",
+        )
+    if name == "__index__":
+        return refusal(
+            "Python needs the value of a tensor here, as an index or a count.",
+            "A tensor can index another tensor, so stack the items with gw.stack or gw.tensor.",
         )
     spelled = {"__array__": "NumPy", "__format__": "formatting"}.get(name, f"`{name.strip('_')}()`")
     return refusal(

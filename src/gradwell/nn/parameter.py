@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import empty
 
@@ -26,6 +27,8 @@ class Parameter(Tensor):
     """
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        if modes.capture:
+            modes.capture.note_parameter()
         return Tensor._make_subclass(cls, _given(cls, data), requires_grad)
 
     def __repr__(self, *_: Any) -> str:

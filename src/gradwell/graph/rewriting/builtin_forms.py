@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
+import math
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +13,10 @@ from typing import Any
 from gradwell.core.shapes import Symbolic
 from gradwell.core.tensor import Tensor
 from gradwell.graph import control, symbols
+from gradwell.graph.errors import refusal
+from gradwell.graph.rewriting.conditions import claim, negation
+from gradwell.graph.rewriting.frames import Frame
+from gradwell.graph.rewriting.python_state import Snapshot
 from gradwell.graph.rewriting.sequences import Counted, GrownList, counted, is_symbolic, length
 from gradwell.ops import joining
 
@@ -30,10 +37,6 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Symbolic)
 
 
-def _has_number(value: Any) -> bool:
-    return any(map(_is_number, value)) if isinstance(value, list | tuple) else _is_number(value)
-
-
 def _is_grown(value: Any) -> bool:
     return isinstance(value, GrownList)
 
@@ -41,7 +44,7 @@ def _is_grown(value: Any) -> bool:
 def _range(*arguments: Any) -> range | Counted:
     numbers = [control.as_number(each) for each in arguments]
     range(*(each.__class__(1) if _is_number(each) else each for each in numbers))  # for Python's own errors
-    if not _has_number(numbers):
+    if not any(map(_is_number, numbers)):
         return range(*numbers)
     start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     if _is_number(step):
@@ -71,14 +74,52 @@ def _reversed(sequence: Any) -> Counted:
     return Counted(count, lambda position: items.item(count - 1 - position))
 
 
-def _extreme(original: Callable[..., Any], pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def better(best: Any, value: Any) -> Any:
+        if not isinstance(best, Tensor) and not isinstance(value, Tensor):
+            return symbols.compute(original.__name__, best, value)
+        name = f"the result of `{original.__name__}`"
+        return control.branch(beats(value, best), lambda: {name: value}, lambda: {name: best})[name]
+
     def form(*arguments: Any, **keywords: Any) -> Any:
-        values = arguments[0] if len(arguments) == 1 else arguments
-        if "key" in keywords or not all(isinstance(each, int | float) for each in values):
+        if "key" in keywords or not arguments or (keywords and len(arguments) > 1):
             return original(*arguments, **keywords)
-        return functools.reduce(pairwise, values)
+        values = list(arguments[0] if len(arguments) == 1 else arguments)
+        if values and all(isinstance(each, int | float | Tensor) for each in values):
+            return functools.reduce(better, values)
+        return original(values, **keywords)
 
     return form
+
+
+def _search(wanted: bool, items: Any, /) -> Any:
+    """`any` looks for a true item and `all` for a false one. Each is computed only if none was found yet."""
+    found, remaining, has_more = False, iter(items), True
+
+    def look() -> dict[str, Any]:
+        nonlocal has_more
+        for item in remaining:
+            return {"found": claim(item) if wanted else negation(claim, item)}
+        has_more = False
+        return {"found": False}
+
+    while has_more and found is not True:
+        before = None if found is False else Snapshot(_changeable_by(remaining))
+        found = control.branch(found, lambda: {"found": True}, look)["found"]
+        if before and before.changes():
+            raise refusal(
+                "these items change Python's variables, and a tensor's value decides how many are made.",
+                "Make a list of the items first, or write a `for` loop with a `break`.",
+            )
+    return found if wanted else negation(claim, found)
+
+
+def _changeable_by(iterator: Any) -> dict[str, Any]:
+    """What a generator shares with other code, or the function that `map` and its like call."""
+    if not (frame := getattr(iterator, "gi_frame", None)):
+        return {"the iterator": tuple(filter(callable, gc.get_referents(iterator)))}
+    shared = {name: frame.f_locals.get(name) for name in frame.f_code.co_freevars}
+    return {name: each.cells if isinstance(each, Frame) else each for name, each in shared.items()}
 
 
 def _list(sequence: Any) -> Counted:
@@ -100,6 +141,8 @@ def _join(name: str, tensors: GrownList, dim: int = 0, *, axis: int | None = Non
 
 
 FORMS[id(type)] = _type
+FORMS[id(min)], FORMS[id(max)] = _extreme(min, operator.lt), _extreme(max, operator.gt)
+FORMS[id(any)], FORMS[id(all)] = functools.partial(_search, True), functools.partial(_search, False)
 _form(len, is_symbolic, length)
 _form(range, lambda value: isinstance(value, Tensor | Symbolic), _range)
 _form(enumerate, is_symbolic, _enumerate)
@@ -107,8 +150,8 @@ _form(zip, is_symbolic, _zip)
 _form(reversed, is_symbolic, _reversed)
 _form(list, is_symbolic, _list)
 _form(sum, _is_grown, lambda items, start=0: start + items.stacked().sum(0))
-_form(min, _has_number, _extreme(min, symbols.minimum))
-_form(max, _has_number, _extreme(max, symbols.maximum))
+_form(math.sqrt, _is_number, functools.partial(symbols.compute, "sqrt"))
+_form(str, _is_number, lambda number: format(number))
 _form(abs, _is_number, lambda number: symbols.maximum(number, -number))
 _form(float, _is_number, symbols.to_float)
 _form(int, _is_number, symbols.to_int)

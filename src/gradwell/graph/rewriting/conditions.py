@@ -73,12 +73,8 @@ def _is_in(left: Any, right: Any) -> Any:
     """Python's own `in` would ask for the truth of a symbolic answer."""
     if isinstance(right, Tensor):
         return right.__contains__(left)
-    if (
-        control.is_dynamic(left)
-        and isinstance(left, Symbolic)
-        and isinstance(right, tuple | list | set | range)
-    ):
-        return functools.reduce(operator.or_, [control.truth(left == item) for item in right], False)
+    if isinstance(left, Symbolic) and isinstance(right, tuple | list | set | range):
+        return functools.reduce(operator.or_, [claim(left == item) for item in right], False)
     return left in right
 
 

@@ -38,8 +38,13 @@ class GraphLoop:
         self.temporaries: set[Slot] = set()
         self.grown: list[tuple[GrownList, int, int]] = []  # with its first length, and items an iteration
         self.outcomes: list[Outcome] = []
-        while self._rehearse():
-            pass
+        original = self.before
+        try:
+            while self._rehearse():
+                pass
+        except Exception:
+            original.restore()  # the caller's lists, in place of those that were to grow
+            raise
 
     def record(self) -> Exit:
         """Add the loop to the graph. It ends in "next" only by reaching its count."""

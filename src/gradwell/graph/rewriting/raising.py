@@ -6,15 +6,18 @@ import dis
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from gradwell.graph import control
+from gradwell.core.modes import modes
+from gradwell.graph import control, texts
 from gradwell.graph.errors import CaptureError, Place, is_users, refusal
 from gradwell.graph.rewriting.exits import ONWARD, Block, Exit
 
 # For each `try` that is open, a function that gives the types it catches.
 handlers: ContextVar[tuple[Callable[[], Any], ...]] = ContextVar("handlers", default=())
 
+_MADE_OF = "_made_of"  # on an error that shows values of the graph: what made it, and the arguments
 _TRACED = "This was raised while capturing a path that a tensor's value decides whether to take."
 
 
@@ -42,6 +45,31 @@ def _is_users_raise(error: Exception) -> bool:
     )
 
 
+def make_error(make: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The call after a `raise`. If it takes values of the graph, it is made again when that raises."""
+    error = modes.capture.converted(make)(*map(texts.preview, arguments), **keywords)
+    if isinstance(error, Exception) and texts.varying(arguments):
+        vars(error)[_MADE_OF] = partial(make, **keywords), arguments
+    return error
+
+
+def _raise_when_run(error: Exception, unless: Any) -> None:
+    if _MADE_OF not in vars(error):
+        return control.require(unless, lambda: error.with_traceback(None))
+    (make, arguments), notes = vars(error)[_MADE_OF], error.__notes__
+
+    def remake(*values: Any) -> Any:
+        error = make(*values)
+        error.__notes__ = list(notes)
+        return error
+
+    def fail() -> dict[str, Any]:
+        texts.call_when_run(remake, arguments, "raise")
+        return {}
+
+    control.branch(unless, dict, fail)
+
+
 def attempt(block: Block, unless: Any = False) -> Exit:
     """Trace a block. If it ends in the user's `raise`, the graph raises there, unless a condition holds."""
     try:
@@ -65,5 +93,5 @@ def attempt(block: Block, unless: Any = False) -> Exit:
         if note is _TRACED:
             raise
         raised = error
-    control.require(unless, lambda: raised.with_traceback(None))
+    _raise_when_run(raised, unless)
     return Exit({}, raised)

@@ -26,6 +26,9 @@ class Counted:
             "`append`, `len`, indexing, `sum`, `gw.stack` and `gw.cat`.",
         )
 
+    def __bool__(self) -> bool:
+        return bool(control.truth(self.length > 0))
+
     __iter__ = __len__ = __getitem__ = __setitem__ = __add__ = __radd__ = __eq__ = _refuse
 
 
@@ -78,20 +81,22 @@ class GrownList(Counted):
 
     def item(self, position: Any) -> Tensor:
         # A copy, since the next write to `rows` would spoil a view that was saved for the gradient.
-        return (self.stacked() if self.tail else self.rows)[position].clone()
+        return (self.stacked() if isinstance(self.tail, GrownList) or self.tail else self.rows)[
+            position
+        ].clone()
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             backwards = (index.start, index.stop, index.step) == (None, None, -1)
             return GrownList(self.stacked().flip(0) if backwards else self.stacked()[index])
         index, count = control.as_number(index), self.length
-        if type(index) is int and -len(self.tail) <= index < 0:
+        if type(index) is int and type(self.tail) is list and -len(self.tail) <= index < 0:
             return self.tail[index]
         for holds in (index >= -count, index < count):
             control.require(holds, lambda: IndexError("list index out of range"))
         if type(index) is not int:
             return self.item(index % count)
-        return self.rows[count + index].clone() if index < 0 else self.item(index)
+        return self.item(count + index if index < 0 else index)
 
     def stacked(self) -> Tensor:
         rows = self.rows if self.filled is None else self.rows[: self.filled]

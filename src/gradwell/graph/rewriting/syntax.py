@@ -12,8 +12,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any, cast
 
-from gradwell.graph import control
-from gradwell.graph.rewriting import branches, conditions, exits, frames, loops, scopes
+from gradwell.graph import control, printing, texts
+from gradwell.graph.rewriting import branches, conditions, exits, frames, loops, raising, scopes
 from gradwell.graph.rewriting.liveness import Liveness, is_always_true
 
 ITEM = "<item>"  # the one parameter of each function that the rewrite adds, and so its mark
@@ -125,7 +125,8 @@ class Rewriter(ast.NodeTransformer):
                 value = [node.value and self.visit(node.value)] if isinstance(node, ast.Return) else []
                 return [ast.Return(self.call(exits.jump, _WAYS[type(node)], live, *value))]
             case ast.Assert():
-                error = _call(self.refer(AssertionError), *([self.visit(node.msg)] if node.msg else []))
+                message = [self.late_text(node.msg)] if node.msg else []
+                error = self.call(raising.make_error, self.refer(AssertionError), *message)
                 failed = self.condition(ast.UnaryOp(ast.Not(), node.test), conditions.claim)
                 fail = self.helper(done, [ast.Raise(error)], node)
                 return (
@@ -248,7 +249,42 @@ class Rewriter(ast.NodeTransformer):
 
     visit_GeneratorExp = visit_ListComp
 
+    def late_text(self, node: ast.expr) -> ast.expr:
+        """An argument which, if it is an f-string, is put together when the graph runs."""
+        node = self.visit(node)
+        if not isinstance(node, ast.JoinedStr):
+            return node
+        parts = [
+            ast.Tuple(
+                [each.value, ast.Constant(each.conversion), each.format_spec or ast.Constant("")], ast.Load()
+            )
+            if isinstance(each, ast.FormattedValue)
+            else each
+            for each in node.values
+        ]
+        return ast.copy_location(self.call(texts.text, *parts), node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        if not isinstance(call := node.exc, ast.Call):
+            return self.generic_visit(node)
+        call.args = [self.visit(call.func), *map(self.late_text, call.args)]
+        call.func, call.keywords = self.refer(raising.make_error), [*map(self.visit, call.keywords)]
+        node.cause = node.cause and self.visit(node.cause)
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name(), attr="print")):
+                late = copy.deepcopy(node)
+                late.args, late.keywords = (
+                    [*map(self.late_text, late.args)],
+                    [*map(self.visit, late.keywords)],
+                )
+                is_ours = ast.Compare(late.func, [ast.Is()], [self.refer(printing.print)])
+                return ast.IfExp(is_ours, late, self.plain_call(node))
+        return self.plain_call(node)
+
+    def plain_call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         match node:
             case ast.Call(func=ast.Name(id="super"), args=[]) if "__class__" in self.free and self.parameters:

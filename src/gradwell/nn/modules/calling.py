@@ -10,7 +10,7 @@ from gradwell.core.hooks import RemovableHandle
 from gradwell.core.modes import as_captured, modes
 from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
-from gradwell.nn.modules.compiled import with_captured_forward
+from gradwell.nn.modules.compiled import compile_in_place, with_captured_forward
 
 CALL_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
@@ -132,6 +132,10 @@ class Hookable:
         return (as_captured(self.forward) if modes.capture else self.forward)(*args, **kwargs)
 
     _with_captured_forward = with_captured_forward  # how `gw.compile` knows a module
+
+    def compile(self, **options: Any) -> None:
+        """`gw.compile`, in place."""
+        compile_in_place(self, options)
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def after(each: _Options) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from gradwell.core import dtypes
 from gradwell.core.devices import DeviceLike, resolve
 from gradwell.core.dtypes import DType
-from gradwell.core.modes import no_grad
+from gradwell.core.modes import modes, no_grad
 from gradwell.core.shapes import MemoryFormat, preserve_format
 from gradwell.core.tensor import Tensor
 from gradwell.nn.modules.calling import CALL_HOOK_TABLES, Hookable
@@ -259,6 +259,8 @@ class Module(Hookable, Stateful):
         """Put every module in training mode, which matters to dropout and batch normalisation."""
         if not isinstance(mode, bool):
             raise ValueError(f"The training mode must be True or False, not {mode!r}.")
+        if modes.capture:
+            modes.capture.note_mode(self, self.training)
         self.training = mode
         for child in self.children():
             child.train(mode)
