@@ -140,6 +140,11 @@ def test_a_result_that_would_be_shared_between_calls_is_refused(run):
         gw.function(run)(gw.ones(2))
 
 
+def test_a_list_as_long_as_a_named_size_cannot_be_returned():
+    with pytest.raises(gw.CaptureError, match="Return one tensor"):
+        gw.function(lambda x: [row * 2 for row in x], ROWS)(gw.ones(2, 3))
+
+
 def test_a_refusals_traceback_has_each_of_the_users_calls_once():
     def inner(x):
         return x.sum().item()

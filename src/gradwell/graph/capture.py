@@ -23,6 +23,7 @@ from gradwell.graph.nests import leaves
 from gradwell.graph.outcome import Outcome
 from gradwell.graph.passes import optimize
 from gradwell.graph.rewriting import converted
+from gradwell.graph.rewriting.sequences import Counted
 from gradwell.graph.services import FullTrace
 from gradwell.graph.signatures import Described
 from gradwell.graph.specs import Dimension, named_layout
@@ -187,6 +188,12 @@ def _require_repeatable(leaf: Any, place: Place | None) -> None:
     require_true_text(leaf, place)
     if isinstance(leaf, Tensor | str | bytes | range | frozenset | type | Enum | np.ndarray):
         return
+    if isinstance(leaf, Counted):
+        raise refusal(
+            "the result holds a sequence whose length is known only when the graph runs.",
+            "Return one tensor, made with gw.stack or gw.cat.",
+            place,
+        )
     is_local_code = callable(leaf) and (inspect.ismethod(leaf) or "<" in getattr(leaf, "__qualname__", "<"))
     if is_local_code or isinstance(leaf, Collection | Iterator | AsyncIterator | Awaitable):
         raise refusal(

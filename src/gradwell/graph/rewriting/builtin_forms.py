@@ -68,7 +68,9 @@ def _zip(*iterables: Any, strict: bool = False) -> Counted:
     return Counted(count, lambda position: tuple(each.item(position) for each in columns))
 
 
-def _reversed(sequence: Any) -> Counted:
+def _reversed(sequence: Any) -> Counted | Tensor:
+    if isinstance(sequence, Tensor):
+        return sequence.flip(0)
     items = counted(sequence)
     count = items.length
     return Counted(count, lambda position: items.item(count - 1 - position))
