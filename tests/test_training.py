@@ -168,7 +168,9 @@ def test_a_new_shape_or_learning_rate_compiles_nothing(monkeypatch):
     for _ in range(2):
         step(16, 0.1)
     loaded = []
-    monkeypatch.setattr("gradwell.runtime.kernel.Kernel._load", lambda *arguments: loaded.append(arguments))
+    monkeypatch.setattr(
+        "gradwell.runtime.kernel.Kernel._code_for", lambda *arguments: loaded.append(arguments)
+    )
     for batch, rate in ((7, 0.01), (300, 0.5)):
         step(batch, rate)
     assert not loaded

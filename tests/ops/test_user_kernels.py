@@ -78,8 +78,6 @@ def test_overlapping_arguments_raise_and_disjoint_ones_do_not():
 
 
 def test_what_a_kernel_cannot_take_is_refused():
-    with pytest.raises(NotImplementedError, match="differentiated"):
-        amplify(gw.zeros(1), gw.zeros(1, requires_grad=True))
     with pytest.raises(RuntimeError, match="read-only"):
         amplify(np.frombuffer(bytes(8)), np.zeros(1))
     with pytest.raises(RuntimeError, match="meta"):

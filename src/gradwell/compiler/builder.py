@@ -18,6 +18,7 @@ _INTEGER_FOLDS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
+    "neg": operator.neg,
     "and": operator.and_,
     "or": operator.or_,
     "min": min,
@@ -203,6 +204,45 @@ class Builder:
         self.add(ir.Load(self.position, result, buffer, offset, mask))
         return result
 
+    def store(self, buffer: Value, offset: Value, value: Value) -> None:
+        self.add(ir.Store(self.position, buffer, offset, value))
+
+    def allocate(self, pointer: Type, count: Value, per_lane: bool = False) -> Value:
+        self.add(ir.Allocate(self.position, result := Value(pointer), count, per_lane))
+        return result
+
+    def are_inside(self, indices: Sequence[Value], shape: Sequence[Value]) -> Value:
+        """Whether Python would take these indices."""
+        inside: Value = self.constant(True, boolean)
+        for index, size in zip(indices, shape):
+            for holds in (
+                self.compute("le", self.compute("neg", size), index),
+                self.compute("lt", index, size),
+            ):
+                inside = self.compute("and", inside, holds)
+        return inside
+
+    def only_if(self, condition: Value, run: Callable[[], None]) -> None:
+        if known(condition):
+            return run()
+        with self.inside(OpenBlock()) as block:
+            run()
+        self.add(ir.If(self.position, (), condition, block.close(), OpenBlock().close()))
+
+    def repeat(
+        self,
+        stop: Value,
+        run: Callable[[Value], None],
+        schedule: ir.Schedule = "serial",
+        cost: Value | None = None,
+        start: Value | None = None,
+    ) -> None:
+        """A `for` that carries nothing."""
+        with self.inside(OpenBlock((Value(int64),))) as block:
+            run(block.parameters[0])
+        bounds = start or self.constant(0), stop, self.constant(1)
+        self.add(ir.For(self.position, (), *bounds, (), block.close(), schedule, cost=cost))
+
     def branch(
         self,
         condition: Value,
@@ -223,12 +263,13 @@ class Builder:
         bounds: tuple[Value, Value, Value],
         initial: Sequence[Value],
         body: Callable[..., Sequence[Value]],
+        results: tuple[Value, ...] = (),
         **options: Any,
     ) -> tuple[Value, ...]:
         """A `for` over `range(*bounds)`, built by calling `body(index, *carried)`."""
         with self.inside(OpenBlock((Value(int64), *fresh_like(initial)))) as block:
             closed = block.close(body(*block.parameters))
-        results = fresh_like(initial)
+        results = results or fresh_like(initial)
         self.add(ir.For(self.position, results, *bounds, tuple(initial), closed, **options))
         return results
 

@@ -15,8 +15,10 @@ class Copier:
     """A pass overrides `statement` for what it changes. A statement may be copied many times.
 
     `state` holds variables of the pass's own. They are carried through the branches and loops that `changes`
-    names them for, and through a parallel loop as sums.
+    names them for, and a parallel loop reduces them by `combination`.
     """
+
+    combination = "add"
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -104,7 +106,9 @@ class Copier:
             initial,
             run,
             schedule=loop.schedule,
-            reductions=() if loop.schedule == "serial" else (*loop.reductions, *["add"] * len(keys)),
+            reductions=()
+            if loop.schedule == "serial"
+            else (*loop.reductions, *[self.combination] * len(keys)),
             cost=loop.cost and self[loop.cost],
             vectors=loop.vectors,
         )

@@ -140,6 +140,7 @@ class Allocate:
     position: Position
     result: Value
     count: Value
+    per_lane: bool = False  # it may be in a loop over lanes, each of which then gets its own
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from gradwell.compiler.backend.functions import write_module
 from gradwell.compiler.backend.machine_code import Generation, Source
 from gradwell.compiler.passes.hoist import hoist
 from gradwell.compiler.passes.indexing import lower_indexing
+from gradwell.compiler.passes.registers import keep_in_registers
 from gradwell.compiler.passes.schedule import schedule
 from gradwell.compiler.passes.vectorize import vectorize
 from gradwell.compiler.target import Target
@@ -31,6 +32,8 @@ class Compiled:
 def lower(function: ir.Function, target: Target) -> ir.Function:
     """The function as the back end takes it: scheduled, vectorised, tidied and verified."""
     verify(function)
+    if any(isinstance(each, ir.Locate) for each in ir.walk(function.body)):
+        function = hoist(keep_in_registers(hoist(function)))
     function = schedule(function)
     kernel, *subroutines = [
         hoist(vectorize(hoist(lower_indexing(each)), target)) for each in (function, *function.subroutines)

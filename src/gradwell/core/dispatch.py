@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from gradwell.core.autograd.kept import announce_write
 from gradwell.core.autograd.recording import record, record_write
 from gradwell.core.modes import modes
 from gradwell.core.plans import make_plan
@@ -93,6 +94,8 @@ def _write(
             return apply(primitive, copied, parameters, into)
     finish = record_write(primitive, operands, parameters, into) if is_tracked else None
     for target in into:
+        if target._storage.readers:
+            announce_write(target)
         target._counter.version += 1
     if primitive.updates:
         launch(*arguments)

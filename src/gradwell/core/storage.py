@@ -20,12 +20,13 @@ class VersionCounter:
 class Storage(VersionCounter):
     """Bytes on a device. Unless this is a `PooledStorage`, `owner` keeps them alive, or there are none."""
 
-    __slots__ = ("__weakref__", "address", "device", "owner", "size_in_bytes")
+    __slots__ = ("__weakref__", "address", "device", "owner", "readers", "size_in_bytes")
     is_private = False  # whether only the tensors on this storage can see its memory
 
     def __init__(self, address: int, size_in_bytes: int, device: Device, owner: Any = None) -> None:
         self.address, self.size_in_bytes, self.device, self.owner = address, size_in_bytes, device, owner
         self.version = 0
+        self.readers: Any = None  # a weak reference to what `autograd/kept.py` has to hear of writes
 
     def data_ptr(self) -> int:
         return self.address
@@ -64,6 +65,7 @@ class PooledStorage(Storage):
             self.address = size_class.allocate()
         self._free = size_class.free
         self.size_in_bytes, self.device, self.version = size_in_bytes, cpu, 0
+        self.readers = None
 
     def __del__(self) -> None:
         try:  # noqa: SIM105 (this is on the path of every operation)

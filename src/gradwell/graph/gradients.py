@@ -188,7 +188,7 @@ class GradientSums:
         if (total := self.totals.get(edge)) is None:
             return False
         if isinstance(gradient, PartialGradient):
-            gradient.view_of(total).add_(gradient.values)
+            gradient.add_to(total, gradient.values)
         else:
             total.add_(
                 gradient.sum_to_size(total.shape)

@@ -41,7 +41,7 @@ class TracedStorage(Storage):
     __slots__ = ("cell",)
 
     def __init__(self, cell: Cell) -> None:
-        self.cell, self.device = cell, cell.buffer.layout.device
+        self.cell, self.device, self.readers = cell, cell.buffer.layout.device, None
 
     @property
     def is_private(self) -> bool:  # type: ignore[override]

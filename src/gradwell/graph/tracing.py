@@ -128,6 +128,13 @@ class Trace:
         if self.scope.parent and cell_of(self.traced(tensor)).scope is not self.scope:
             self.scope.grads.setdefault(tensor, self.grad_of(tensor))
 
+    def note_histories(self, tensors: Sequence[Tensor]) -> None:
+        """Call this before an operation on these tensors."""
+        for tensor in map(self.traced, tensors):
+            if self.scope.parent:
+                self.scope.note_history(tensor)
+                self.scope.note_history(tensor if tensor._base is None else self.traced(tensor._base))
+
     def grad_of(self, tensor: Tensor) -> tuple[Tensor | None, Any]:
         """A tensor's `.grad`, and the condition under which that isn't None."""
         grad, shadow = tensor._grad, self.shadows.get(id(tensor))
@@ -224,11 +231,7 @@ class Trace:
         if primitive is HOST_READ:
             self.scope.refusal = _host_read()
             raise self.scope.refusal
-        tensors = [self.traced(each) for each in (*operands, *into) if isinstance(each, Tensor)]
-        if self.scope.parent:
-            for tensor in tensors:
-                self.scope.note_history(tensor)
-                self.scope.note_history(tensor if tensor._base is None else self.traced(tensor._base))
+        self.note_histories([each for each in (*operands, *into) if isinstance(each, Tensor)])
         if primitive.updates and not into:
             into = (operands[0].clone(),)
             operands = (*into, *operands[1:])

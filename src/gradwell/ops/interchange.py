@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwell.core.autograd.kept import announce_write
 from gradwell.core.devices import cpu
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import named
@@ -47,6 +48,8 @@ def as_array(tensor: Tensor) -> np.ndarray:
         raise RuntimeError(
             f"A tensor on the device {str(tensor.device)!r} has no data that can be read here."
         )
+    if tensor._storage.readers:  # the array may be written
+        announce_write(tensor, counts=False)
     return np.asarray(_Exported(tensor))
 
 

@@ -158,7 +158,7 @@ def _diagonal_layout(x: Layout, *, dims: Ints) -> Layout:
 DIAGONAL: View = View(
     "diagonal",
     _diagonal_layout,
-    lambda grad, layouts, dims: PartialGradient(
+    lambda grad, layouts, dims: PartialGradient.of_view(
         grad, layouts[0].shape, lambda x: apply(DIAGONAL, (x,), (dims,))
     ),
 )

@@ -90,7 +90,7 @@ def _unfolded_layout(x: Layout, *, dim: int, size: int, step: int) -> Layout:
 def _fold(grad: Tensor, layouts: Sequence[Layout], dim: int, size: int, step: int) -> Any:
     shape = layouts[0].shape
     if step >= size or not shape:
-        return PartialGradient(grad, layouts[0].shape, lambda x: unfold(x, dim, size, step))
+        return PartialGradient.of_view(grad, layouts[0].shape, lambda x: unfold(x, dim, size, step))
     places = unfold(arange(shape[dim], device=grad.device), 0, size, step)
     picks = Picks("unfold", (dim,), dim)
     return put_(grad.new_zeros(shape), places, grad.movedim(-1, dim + 1), picks, accumulates=True)

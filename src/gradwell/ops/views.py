@@ -142,7 +142,7 @@ DETACH = View("detach", lambda x: x, None)
 def _part_of(
     primitive: View, grad: Tensor, whole: Layout, position: int, *parameters: int
 ) -> PartialGradient:
-    return PartialGradient(grad, whole.shape, lambda x: apply(primitive, (x, position), parameters))
+    return PartialGradient.of_view(grad, whole.shape, lambda x: apply(primitive, (x, position), parameters))
 
 
 SELECT: View = View(

@@ -8,7 +8,7 @@ import sys
 
 from gradwell.compiler.backend.convention import CONTEXT_FIELDS, Status
 
-_SCRATCH_DEPTH = 64
+_SCRATCH_DEPTH = 1024  # a gradient has a level for each of its tapes
 _KEPT_SCRATCH_BYTES = 8 << 20  # larger blocks go back to the system as soon as they are released
 _SIGNAL_CHECK_NANOSECONDS = 50_000_000
 
@@ -74,6 +74,8 @@ done:
   ret ptr %context
 }}
 
+@gradwell_scratch_allowance = global i64 0  ; the bytes that all contexts together may still take
+
 ; Scratch is a stack, and each level keeps its block for the next kernel.
 define internal ptr @allocate(ptr %context, i64 %bytes) {{
   %depth.p = {field("depth")}
@@ -92,12 +94,21 @@ grow:
   %old = load ptr, ptr %block.p
   call void @PyMem_RawFree(ptr %old)
   store i64 0, ptr %room.p
+  store ptr null, ptr %block.p
   %wanted = add i64 %bytes, 1
+  %more = sub i64 %wanted, %room
+  %allowed = atomicrmw sub ptr @gradwell_scratch_allowance, i64 %more monotonic
+  %too_much = icmp slt i64 %allowed, %more
+  br i1 %too_much, label %give_back, label %ask
+ask:
   %padded = add i64 %bytes, 64
   %block = call ptr @PyMem_RawMalloc(i64 %padded)
   store ptr %block, ptr %block.p
   %failed = icmp eq ptr %block, null
-  br i1 %failed, label %refuse, label %align
+  br i1 %failed, label %give_back, label %align
+give_back:
+  atomicrmw add ptr @gradwell_scratch_allowance, i64 %wanted monotonic
+  br label %refuse
 align:
   %address = ptrtoint ptr %block to i64
   %negated = sub i64 0, %address
@@ -138,6 +149,7 @@ free:
   call void @PyMem_RawFree(ptr %block)
   store ptr null, ptr %block.p
   store i64 0, ptr %room.p
+  atomicrmw add ptr @gradwell_scratch_allowance, i64 %room monotonic
   br label %compare
 compare:
   %start = load ptr, ptr %start.p

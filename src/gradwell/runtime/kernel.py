@@ -97,7 +97,10 @@ class _Arguments:
         self.bound: list[float] = []
         self.key: list[Any] = []
         self._sort(arguments)
-        if len(self.late) > stub.MAX_LATE_ARGUMENTS or len(self.late) + len(self.bound) > stub.MAX_SLOTS:
+        if (
+            any(each.is_float for each in self.late[stub.FLOAT_SLOTS :])
+            or len(self.late) + len(self.bound) > stub.MAX_SLOTS
+        ):
             raise ValueError(
                 f"A kernel takes at most {stub.MAX_SLOTS} run-time numbers, sizes and strides included."
             )
@@ -214,7 +217,13 @@ class Kernel:
     def translate(self, *arguments: Any, target: Target | None = None) -> ir.Function:
         """The kernel IR for these arguments, before any pass."""
         signature = _Arguments(self._from_numpy(arguments)).signature()
-        return translate(self.function, signature, target or current_target(), self.is_users)
+        return self._translate(signature, target or current_target())
+
+    def _translate(self, signature: tuple[Any, ...], target: Target) -> ir.Function:
+        return translate(self.function, signature, target, self.is_users)
+
+    def _digest(self, signature: tuple[Any, ...], target: Target) -> str:
+        return fingerprint(self.function, signature, target, self.is_users)
 
     def assembly(self, *arguments: Any, target: Target | None = None) -> str:
         target = target or current_target()
@@ -236,14 +245,17 @@ class Kernel:
         return map_leaves(convert, arguments)
 
     def _code_for(self, signature: tuple[Any, ...], target: Target) -> Code:
-        digest = fingerprint(self.function, signature, target, self.is_users)
+        digest = self._digest(signature, target)
         symbol = f"{re.sub('[^A-Za-z_]', '', self.function.__name__)[:64] or 'kernel'}_{digest}"
         with compile_lock:
             if symbol not in _loaded:
-                function = partial(translate, self.function, signature, target, self.is_users)
+                function = partial(self._translate, signature, target)
                 file = ObjectFile(symbol, target, lambda: write_function(function(), symbol, target))
                 _loaded[symbol] = Code(file, symbol, partial(self._raise, file.failures))
         return _loaded[symbol]
+
+    def _lacks_memory(self) -> str:
+        return f"The kernel `{self.function.__name__}` couldn't allocate its scratch memory."
 
     def _raise(self, failures: tuple[Failure, ...], status: int, check: int, *values: int) -> NoReturn:
         name = self.function.__name__
@@ -252,7 +264,7 @@ class Kernel:
                 f"A launch of `{name}` takes one argument for each `Late` that it was prepared with."
             )
         if status == Status.OUT_OF_MEMORY:
-            raise MemoryError(f"The kernel `{name}` couldn't allocate its scratch memory.")
+            raise MemoryError(self._lacks_memory())
         failure = failures[check]
         message = render(failure.message, values)
         raise getattr(builtins, failure.exception)(

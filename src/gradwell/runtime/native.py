@@ -15,6 +15,7 @@ from gradwell.compiler.messages import render
 from gradwell.compiler.target import host_targets
 from gradwell.runtime import context, loader, stub, workers
 from gradwell.runtime.cpu_count import default_thread_count
+from gradwell.runtime.memory_limit import scratch_limit
 from gradwell.runtime.objects import ObjectFile
 
 _METH_FASTCALL = 0x80
@@ -62,6 +63,8 @@ class _Runtime:
         self._worker = takes_integer(loader.address_of("gradwell_worker"))
         self._reset = ctypes.PYFUNCTYPE(None, ctypes.py_object)(loader.address_of("gradwell_reset_pool"))
         self._callback, self._printer = self._start_workers, _print
+        self.allowance = ctypes.c_int64.from_address(loader.address_of("gradwell_scratch_allowance"))
+        self.allowance.value = scratch_limit()
         ctypes.c_void_p.from_address(loader.address_of("gradwell_printer")).value = id(_print)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # launches point into it until the very end
         self._forget_workers()

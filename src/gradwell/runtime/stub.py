@@ -8,7 +8,7 @@ of those that is a float, the number of slots in all, and then the slots that we
 from gradwell.compiler.backend.convention import Status
 from gradwell.runtime.context import field
 
-MAX_LATE_ARGUMENTS = 64
+FLOAT_SLOTS = 64  # a float that comes with the call must be among the first so many
 MAX_SLOTS = 448
 WRONG_ARGUMENT_COUNT = -1  # a status of the stub's own
 
@@ -55,7 +55,9 @@ unbox:
   %object.p = getelementptr ptr, ptr %objects, i64 %index
   %object = load ptr, ptr %object.p
   %shifted = lshr i64 %floats, %index
-  %is_float = trunc i64 %shifted to i1
+  %bit = trunc i64 %shifted to i1
+  %has_bit = icmp ult i64 %index, {FLOAT_SLOTS}
+  %is_float = select i1 %has_bit, i1 %bit, i1 false
   br i1 %is_float, label %float, label %integer
 float:
   %real = call double @PyFloat_AsDouble(ptr %object)

@@ -1,63 +1,78 @@
 """Decides what each parallel loop runs on, so that only "serial", "threads" and "lanes" loops remain.
 
-A loop whose iterations fold their results together, into a variable or into shared elements, stays on one
-thread: the order of its sums is then the same on every run.
+A loop whose iterations fold their results together, into a variable or into shared elements, is the business
+of `sharing.py` and `chunks.py`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock
 from gradwell.compiler.ir import Value
+from gradwell.compiler.passes.affine import Integers
+from gradwell.compiler.passes.chunks import run_in_chunks
+from gradwell.compiler.passes.sharing import find_sharing
 
 # Iterations of a one-axis parallel loop in one task: whole vectors on every target, and several of them.
 _CHUNK = 64
+_LANES_GAIN = 8  # roughly, on the cycles of an iteration
 _ASSUMED_TRIPS = 32  # for an inner loop whose length isn't known before the outer one starts
 
 
 def schedule(function: ir.Function) -> ir.Function:
+    def scheduled(each: ir.Function, *free: str) -> ir.Function:
+        return replace(
+            each, body=_schedule_block(each.body, frozenset(free), cache(lambda: Integers(each.body)))
+        )
+
     # A subroutine may be invoked from a task, so its loops can't have the threads.
-    subroutines = [
-        replace(s, body=_schedule_block(s.body, frozenset({"lanes"}))) for s in function.subroutines
-    ]
-    body = _schedule_block(function.body, frozenset({"threads", "lanes"}))
-    return replace(function, body=body, subroutines=tuple(subroutines))
+    subroutines = tuple(scheduled(each, "lanes") for each in function.subroutines)
+    return replace(scheduled(function, "threads", "lanes"), subroutines=subroutines)
 
 
-def _schedule_block(block: ir.Block, free: frozenset[str]) -> ir.Block:
+def _schedule_block(block: ir.Block, free: frozenset[str], integers: Callable[[], Integers]) -> ir.Block:
     """`free` holds what no enclosing loop has taken yet: "threads", "lanes", both or neither."""
     statements: list[ir.Statement] = []
     for statement in block.statements:
         match statement:
-            case ir.If(then=then, otherwise=otherwise):
-                then, otherwise = _schedule_block(then, free), _schedule_block(otherwise, free)
+            case ir.If():
+                then, otherwise = (_schedule_block(side, free, integers) for side in ir.blocks_of(statement))
                 statements.append(replace(statement, then=then, otherwise=otherwise))
             case ir.For() if statement.schedule != "serial":
-                statements += _schedule_loop(statement, free)
+                statements += _schedule_loop(statement, free, integers)
             case ir.For() | ir.While():
-                statements.append(replace(statement, body=_schedule_block(statement.body, free)))
+                statements.append(replace(statement, body=_schedule_block(statement.body, free, integers)))
             case _:
                 statements.append(statement)
     return replace(block, statements=tuple(statements))
 
 
-def _schedule_loop(loop: ir.For, free: frozenset[str]) -> list[ir.Statement]:
-    taken = free & {loop.schedule}
+def _schedule_loop(
+    loop: ir.For, free: frozenset[str], integers: Callable[[], Integers]
+) -> list[ir.Statement]:
+    taken, sharing = free & {loop.schedule}, None
     if loop.schedule == "parallel":
-        taken = free - ({"threads"} if _folds_results(loop) else set())
+        sharing = find_sharing(loop, integers()) if "threads" in free else None
+        taken = free - (set() if sharing else {"threads"})
         taken -= {"lanes"} if any(map(_needs_whole_vectors, ir.walk(loop.body))) else set()
     if any(isinstance(each, ir.Print) for each in ir.walk(loop.body)):
         taken = frozenset()
-    loop = replace(loop, body=_schedule_block(loop.body, frozenset() if "lanes" in taken else free - taken))
+    body = _schedule_block(loop.body, frozenset() if "lanes" in taken else free - taken, integers)
+    one_thread = replace(loop, body=body, schedule="lanes" if "lanes" in taken else "serial", cost=None)
     if "threads" not in taken:
-        return [replace(loop, schedule="lanes" if taken else "serial", cost=None)]
-    builder = Builder(loop.position)
+        return [one_thread]
+    builder, unit = Builder(loop.position), _CHUNK if "lanes" in taken else 1
     with builder.inside(OpenBlock()) as block:
-        cost = loop.cost or _estimate_cycles(builder, loop.body, set(ir.free_values(loop.body)))
-        if "lanes" in taken:
-            _split_into_chunks(builder, loop, cost)
+        cost = loop.cost or _estimate_cycles(builder, body, set(ir.free_values(body)))
+        cost = builder.compute("mul", cost, builder.constant(max(unit // _LANES_GAIN, 1)))
+        if sharing and (loop.initial or sharing.bands or sharing.copied):
+            run_in_chunks(builder, one_thread, sharing, cost, unit)
+        elif "lanes" in taken:
+            _split_into_chunks(builder, one_thread, cost)
         else:
-            builder.add(replace(loop, schedule="threads", cost=cost))
+            builder.add(replace(one_thread, schedule="threads", cost=cost))
     return block.statements
 
 
@@ -65,20 +80,10 @@ def _needs_whole_vectors(statement: ir.Statement) -> bool:
     is_lanes_loop = isinstance(statement, ir.For) and statement.schedule == "lanes"
     return (
         is_lanes_loop
-        or isinstance(statement, ir.Allocate | ir.Invoke)
+        or isinstance(statement, ir.Invoke)
+        or (isinstance(statement, ir.Allocate) and not statement.per_lane)
         or any(value.type.is_vector for value in ir.results_of(statement))
     )
-
-
-def _folds_results(loop: ir.For) -> bool:
-    if any(isinstance(statement, ir.Invoke) for statement in ir.walk(loop.body)):
-        return True  # for all that can be seen from here
-    accumulations = [statement for statement in ir.walk(loop.body) if isinstance(statement, ir.Accumulate)]
-    # Two accumulations into one buffer can meet even if each is distinct: `a[i, j]` and `a[j, i]`.
-    places = {(each.buffer, each.offset) for each in accumulations}
-    buffers = {each.buffer for each in accumulations}
-    known_apart = len(places) == len(buffers) and buffers <= set(ir.free_values(loop.body))
-    return bool(loop.initial) or not known_apart or not all(each.distinct for each in accumulations)
 
 
 def _split_into_chunks(builder: Builder, loop: ir.For, cost: Value) -> None:
@@ -92,12 +97,11 @@ def _split_into_chunks(builder: Builder, loop: ir.For, cost: Value) -> None:
     def run_chunk(chunk: Value) -> tuple[()]:
         start = compute("mul", chunk, size)
         stop = compute("min", compute("add", start, size), loop.stop)
-        builder.add(replace(loop, schedule="lanes", start=start, stop=stop))
+        builder.add(replace(loop, start=start, stop=stop))
         return ()
 
     last = compute("sub", compute("max", loop.stop, zero), one)
     chunks = compute("add", compute("floordiv", last, size), one)
-    cost = compute("mul", cost, builder.constant(_CHUNK // 8))
     builder.loop((zero, chunks, one), (), run_chunk, schedule="threads", cost=cost)
 
 
@@ -109,6 +113,10 @@ def _estimate_cycles(builder: Builder, block: ir.Block, available: set[Value]) -
             statement.stop in available or isinstance(statement.stop, ir.Constant)
         ):
             trips = builder.compute("max", statement.stop, builder.constant(1))
+        if isinstance(statement, ir.For) and statement.schedule == "lanes":
+            trips = builder.compute(
+                "add", builder.compute("floordiv", trips, builder.constant(_LANES_GAIN)), builder.constant(1)
+            )
         for inner in ir.blocks_of(statement):
             inner_cycles = builder.compute("mul", trips, _estimate_cycles(builder, inner, available))
             total = builder.compute("add", total, inner_cycles)

@@ -117,12 +117,15 @@ def _find_varying(loop: ir.For) -> set[Value]:
     varying = set(loop.body.parameters)
     statements = list(ir.walk(loop.body))
     for statement in statements:
-        if isinstance(statement, ir.Allocate) or any(v.type.is_vector for v in ir.results_of(statement)):
+        is_shared_scratch = isinstance(statement, ir.Allocate) and not statement.per_lane
+        if is_shared_scratch or any(v.type.is_vector for v in ir.results_of(statement)):
             problem = "a loop over lanes can't hold explicit vectors or scratch."
             raise KernelError(describe(statement.position, problem, "Move this out of the loop."))
         if isinstance(statement, ir.Call | ir.Invoke):
             problem = "a loop over lanes can't call a kernel or an out-of-line function."
             raise KernelError(describe(statement.position, problem, "Move this out of the loop."))
+    private = {statement.result for statement in statements if isinstance(statement, ir.Allocate)}
+    varying.update(each.result for each in statements if isinstance(each, ir.Load) and each.buffer in private)
     while True:
         count = len(varying)
         for statement in statements:
@@ -140,6 +143,8 @@ def _find_varying(loop: ir.For) -> set[Value]:
                     ):
                         if not varying.isdisjoint([parameter, *sources]):
                             varying.update((parameter, result))
+                case ir.Allocate():
+                    pass
                 case _ if not varying.isdisjoint(ir.operands_of(statement)):
                     varying.update(ir.results_of(statement))
         if len(varying) == count:
@@ -159,6 +164,7 @@ class _Widener:
         self.lanes = lanes
         self.varying = varying
         self.values: dict[Value, Value | Linear] = {}  # from the scalar body to the copy
+        self.private: set[Value] = set()  # scratch in which the lanes' own elements alternate
 
     def vector(self, old: Value) -> Value:
         builder, new = self.builder, self.values.get(old, old)
@@ -194,6 +200,10 @@ class _Widener:
         match statement:
             case ir.Compute():
                 return [self._compute(statement)]
+            case ir.Allocate():
+                return [self._allocate(statement, mask)]
+            case ir.Load() | ir.Store() if statement.buffer in self.private:
+                return self._access_private(statement, mask)
             case ir.Load(buffer=buffer, offset=offset):
                 if offset not in self.varying:
                     return [builder.load(self.scalar(buffer), self.scalar(offset))]
@@ -226,6 +236,32 @@ class _Widener:
                 if known(b.base) is not None:
                     return Linear(self.builder.compute("mul", a.base, b.base), a.stride * known(b.base))
         return self.builder.compute(operation, *map(self.vector, operands), type=type.with_lanes(self.lanes))
+
+    def _allocate(self, scratch: ir.Allocate, mask: Value | None) -> Value:
+        builder = self.builder
+        if scratch.count in self.varying:
+            counts = self.vector(scratch.count)
+            if mask is not None:
+                counts = builder.compute("select", mask, counts, builder.constant(0, counts.type))
+            count = builder.reduce("max", counts)
+        else:
+            count = self.scalar(scratch.count)
+        self.private.add(scratch.result)
+        count = builder.compute("min", count, builder.constant(int64.highest // self.lanes))
+        return builder.allocate(
+            scratch.result.type, builder.compute("mul", count, builder.constant(self.lanes))
+        )
+
+    def _access_private(self, access: ir.Load | ir.Store, mask: Value | None) -> list[Value]:
+        builder, buffer, is_varying = self.builder, self.scalar(access.buffer), access.offset in self.varying
+        offset = self.vector(access.offset) if is_varying else self.scalar(access.offset)
+        offset = builder.compute("mul", offset, builder.constant(self.lanes, offset.type))
+        if is_varying:
+            offset = builder.compute("add", offset, builder.lane_numbers(self.lanes))
+        if isinstance(access, ir.Load):
+            return [builder.load(buffer, offset, self.lanes, mask)]
+        builder.add(ir.Store(access.position, buffer, offset, self.vector(access.value), mask))
+        return []
 
     def _address(self, offset: Value) -> Value:
         """The first offset where the lanes are consecutive, and otherwise all of them."""

@@ -54,7 +54,7 @@ def _add_part(sums: list[Tensor | None], index: int, part: PartialGradient, layo
         total = part.values.new_empty_strided(like.shape, like.strides).zero_()
     elif not in_place or total._base is not None or (total._requires_grad and total._node is None):
         total = total.clone()
-    part.view_of(total).add_(part.values)
+    part.add_to(total, part.values)
     sums[index] = total
 
 

@@ -21,14 +21,20 @@ next_number = itertools.count().__next__
 
 @dataclass(frozen=True)
 class PartialGradient:
-    """A gradient that is zero outside one view. A derivative returns it in place of a mostly empty tensor.
+    """A gradient that is zero outside one part. A derivative returns it in place of a mostly empty tensor.
 
     The engine adds it into one buffer, so taking T slices of a tensor costs T slices and not T tensors.
     """
 
     values: Tensor
     whole_shape: tuple[int, ...]
-    view_of: Callable[[Tensor], Tensor]
+    add_to: Callable[[Tensor, Tensor], Any]  # takes the whole and the values
+
+    @classmethod
+    def of_view(
+        cls, values: Tensor, whole_shape: tuple[int, ...], view_of: Callable[[Tensor], Tensor]
+    ) -> PartialGradient:
+        return cls(values, whole_shape, lambda whole, part: view_of(whole).add_(part))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,34 @@
+"""A kernel's iterations run in any order, so what it writes may share no element with another argument."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+import numpy as np
+
+from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
+from gradwell.core.tensor import Tensor
+from gradwell.runtime.numpy_arrays import why_unwritable
+
+_ANY_ADDRESS = 1 << 46
+
+
+def _outline(layout: Layout, offset: int) -> np.ndarray:
+    """An array for NumPy to reason about. It has no memory."""
+    strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+    fields = {"shape": layout.shape, "strides": strides, "typestr": layout.dtype.numpy.str}
+    return np.asarray(SimpleNamespace(__array_interface__={**fields, "data": (_ANY_ADDRESS + offset, False)}))
+
+
+def find_overlap(written: Tensor, others: Sequence[Tensor]) -> str:
+    """What completes "this tensor ...". A graph that can't tell copies what is read, which is also right."""
+    layout, near = written._layout, []
+    if type(layout.span) is not int:
+        return ""
+    for other in others:
+        if modes.capture and other._storage is not written._storage:
+            continue
+        gap, size = other._address - written._address, other._layout.span * other._layout.dtype.itemsize
+        if type(gap) is type(size) is int and -size < gap < layout.span * layout.dtype.itemsize:
+            near.append(_outline(other._layout, gap))
+    return why_unwritable(_outline(layout, 0), near) if near or not layout.is_dense else ""
