@@ -15,6 +15,7 @@ from gradwell import jit as jit
 from gradwell import nn as nn
 from gradwell import optim as optim
 from gradwell import serialization as serialization
+from gradwell import utils as utils
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device

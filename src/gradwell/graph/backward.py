@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradwell.core.autograd.nodes import Edge, Node, Saved, already_released, edge_of
+from gradwell.core.autograd.regions import edges_leaving, layout_at
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
 from gradwell.graph.errors import CaptureError, refusal
-from gradwell.graph.gradients import edges_leaving, layout_at, pull_back
+from gradwell.graph.gradients import pull_back
 from gradwell.graph.passes import optimize
 from gradwell.graph.program import Program
 from gradwell.graph.scopes import Cell, Scope, cell_of, tensor_on
@@ -53,7 +54,6 @@ class Backward:
             whole = self._trace_or_note(tuple(at for at in range(len(roots)) if self._trace_or_note((at,))))
         self.residuals = self._residuals_of(whole) if whole else []
         self._whole = whole and self._finished(whole)
-        self.sources = self.sources if whole else []
         self._parts: dict[Seeded, _Pullback] = {}
         self._tape_length = self._count_saved()
         if not whole or len(whole.seeded) < 2:

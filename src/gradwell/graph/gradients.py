@@ -17,6 +17,7 @@ from gradwell.core.autograd.accumulation import add_gradient
 from gradwell.core.autograd.engine import Pass
 from gradwell.core.autograd.nodes import Edge, Node, PartialGradient, already_released
 from gradwell.core.autograd.recording import PrimitiveNode
+from gradwell.core.autograd.regions import edges_leaving, is_outside, layout_at
 from gradwell.core.autograd.views import CopySlices
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
@@ -27,30 +28,6 @@ from gradwell.graph.joins import ZERO
 from gradwell.ops.creation import FULL
 
 Seed = tuple[Any, Any]  # a gradient or None, and the condition under which it is there
-
-
-def _is_outside(edge: Edge, first_number: int) -> bool:
-    return isinstance(edge[0], Tensor) or edge[0].number < first_number
-
-
-def layout_at(edge: Edge) -> Layout:
-    layout = edge[0]._layout if isinstance(edge[0], Tensor) else edge[0].layouts[edge[1]]
-    assert layout is not None
-    return layout
-
-
-def edges_leaving(first_number: int, roots: Iterable[Edge | None]) -> list[Edge]:
-    """Where gradients from the roots leave the nodes that were made from this number on."""
-    frontier, seen = [edge for edge in roots if edge], set()
-    leaving: dict[Edge, None] = {}
-    while frontier:
-        edge = frontier.pop()
-        if _is_outside(edge, first_number):
-            leaving[edge] = None
-        elif edge[0] not in seen:
-            seen.add(edge[0])
-            frontier += filter(None, edge[0].edges)  # type: ignore[union-attr]
-    return list(leaving)
 
 
 class ControlNode(Node):
@@ -88,7 +65,8 @@ class TracedPass(Pass):
                 raise already_released(node)
             if modes.grad_enabled:
                 raise refusal(
-                    "the gradient of a branch or a loop on a tensor's value can't be differentiated again.",
+                    "the gradient of a checkpoint, or of a branch or a loop on a tensor's value, can't be "
+                    "differentiated again.",
                     "Leave out `create_graph=True`, or write the branch with gw.where.",
                 )
             found = node.reverse(list(zip(grads, conditions)), needs)
@@ -150,7 +128,7 @@ class _InnerPass(TracedPass):
         self.left: dict[Edge, list[Tensor | None]] = {}
 
     def deliver(self, edge: Edge, gradient: Tensor | PartialGradient, is_there: Any = True) -> None:
-        if not _is_outside(edge, self.first_number):
+        if not is_outside(edge, self.first_number):
             return super().deliver(edge, gradient, is_there)
         self.reached[edge] |= is_there
         if not self.take(edge, gradient):

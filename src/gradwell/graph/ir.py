@@ -55,6 +55,7 @@ class Apply:
     results: tuple[Ref | None, ...]
     overwritten: tuple[Buffer, ...] = ()  # what the results replace, if it is in place
     place: Place | None = None
+    replay: int = 0  # the run of a checkpoint that it belongs to, which shares no value with another
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,10 @@ from sys import getrefcount
 from typing import Any
 
 from gradwell.core.autograd.nodes import set_history
+from gradwell.core.autograd.rewinding import report
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.dispatch import apply
-from gradwell.core.modes import enable_grad
+from gradwell.core.modes import enable_grad, modes
 from gradwell.core.storage import ReadOnlyStorage
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
@@ -56,6 +57,7 @@ _HELPERS = (
     check_writable,
     hooks_of,
     rebuilt,
+    report,
     _take_view,
     ReadOnlyStorage,
     CapturedNode,
@@ -184,6 +186,9 @@ class _Builder:
         lines += [
             f"check_writable({self.name(each)})" for each in outcome.with_history if isinstance(each, Given)
         ]
+        tensors = {f"t{at}": each.is_written for at, each in enumerate(outcome.inputs)}
+        used = f"({_listed(tensors)}), ({_listed(filter(tensors.get, tensors))})"
+        lines.append(f"if watchers := {constant(modes)}.interceptors: report({used})")
         recycled = self._allocate()
         lines += [
             f"t{at}._counter.version += 1" for at, each in enumerate(outcome.inputs) if each.counts_writes
@@ -198,6 +203,7 @@ class _Builder:
             making = f"m{at} = {self._tensor_on(made.memory, made.layout, made.offset, made.kind)}"
             lines.append(f"if m{at} is None: {making}" if made in recycled else making)
             lines += [f"m{at}._requires_grad = True"] * made.requires_grad
+        lines.append(f"if watchers: report(made=({_listed(map(self.name, outcome.made))}))")
         self._assign(lambda each: each.attribute == "_requires_grad" and each.value)
         self._give_history()
         self._assign(lambda each: each.attribute != "_requires_grad" or not each.value)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradwell.core.tensor import Tensor
 from gradwell.graph import control
+from gradwell.graph.checkpoints import TracedSegment
 from gradwell.graph.errors import refusal
 from gradwell.graph.gradients import TracedPass
 from gradwell.graph.guards import Watcher
@@ -22,6 +23,7 @@ from gradwell.ops.views import as_position
 
 class FullTrace(Trace):
     backward_pass = TracedPass
+    segment = TracedSegment
     branch = staticmethod(control.branch)
     converted = staticmethod(converted)
     as_number = staticmethod(control.as_number)

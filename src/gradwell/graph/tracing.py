@@ -42,6 +42,7 @@ class Trace:
         self.constants: dict[ir.Buffer, Tensor] = {}
         self.producers: dict[ir.Buffer, tuple[ir.Apply, Scope]] = {}  # of 0-d tensors
         self.registers: dict[Any, Any] = {}  # by the element that was read into each
+        self.replay = 0  # for the nodes that are recorded now
         self.root = self.scope = Scope(None)
         self.root.is_open = True
 
@@ -276,7 +277,8 @@ class Trace:
         if any(each and is_symbolic(each) and _has_registers(each) for each in layouts):
             raise data_dependent_size()
         refs = tuple(layout and ir.Ref(ir.Buffer(layout), layout) for layout in layouts)
-        node = ir.Apply(primitive, tuple(map(self.operand, operands)), parameters, refs, (), users_place())
+        read = tuple(map(self.operand, operands))
+        node = ir.Apply(primitive, read, parameters, refs, (), users_place(), self.replay)
         self.add(node)
         if len(refs) == 1 and not layouts[0].ndim:
             self.producers[refs[0].buffer] = node, self.scope

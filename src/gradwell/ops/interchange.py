@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.core.autograd.kept import announce_write
+from gradwell.core.autograd.rewinding import report
 from gradwell.core.devices import cpu
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import named
@@ -78,6 +79,7 @@ def from_values(array: np.ndarray) -> Tensor:
     """A new tensor with a copy of an array."""
     tensor = allocate(dense(array.shape, named(array.dtype.name), cpu))
     np.asarray(_Exported(tensor))[...] = array
+    report(made=(tensor,))
     return modes.capture.constant(tensor) if modes.capture else tensor
 
 

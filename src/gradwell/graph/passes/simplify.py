@@ -103,7 +103,7 @@ def share_values(body: ir.Body) -> ir.Body:
             for x in node.operands
         ]
         if rewritten.isdisjoint(results):
-            earlier = known.setdefault((node.primitive, node.parameters, *operands), node)
+            earlier = known.setdefault((node.primitive, node.parameters, node.replay, *operands), node)
             if earlier is not node and pinned.isdisjoint(results):
                 standing_in.update(zip(results, [(each.buffer, 0) for each in earlier.results if each]))
 

@@ -1,0 +1,3 @@
+"""PyTorch's `utils` import paths."""
+
+from gradwell.utils import checkpoint as checkpoint
