@@ -24,7 +24,7 @@ def step(x, n):
 REFUSED = [
     ("hits = []\n«hits.append»(n)", "a list can't grow"),
     ("hits = []\n«hits += [n]»", "a list can't grow"),
-    ("hits = [0]\n«hits[0]» = n", "can't be assigned"),
+    ("hits = (0,)\n«hits[0]» = n", "can't be assigned"),
     ("y = «{1: n}»", "Dict"),
     ("y = «{n}»", "Set"),
     ("x[0] = («y := n»)", "NamedExpr"),

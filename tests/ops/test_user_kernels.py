@@ -82,7 +82,7 @@ def test_what_a_kernel_cannot_take_is_refused():
         amplify(np.frombuffer(bytes(8)), np.zeros(1))
     with pytest.raises(RuntimeError, match="meta"):
         amplify(gw.zeros(1, device="meta"), gw.zeros(1))
-    with pytest.raises(TypeError, match="argument of its own"):
+    with pytest.raises(gw.KernelError, match="a list has no"):
         amplify(gw.zeros(1), [gw.zeros(1)])
 
 

@@ -7,6 +7,7 @@ globals, closures, defaults and attributes.
 import dataclasses
 import dis
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -17,7 +18,7 @@ import llvmlite
 import numpy as np
 
 from gradwell.compiler.errors import KernelError
-from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, file_source, names_in
+from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, file_source, kernel_body, names_in
 from gradwell.compiler.types import Type
 
 _SCALARS: tuple[Any, ...] = (bool, int, float, complex, str, bytes, range, slice, Type)
@@ -57,11 +58,11 @@ def compiler_version() -> str:
 
 
 def fingerprint(*values: Any) -> str:
-    walk = _Walk()
-    for value in values:
-        walk.visit(value)
-    walk.visit_attributes()
-    return hashlib.sha256(repr([compiler_version(), *walk.parts]).encode()).hexdigest()[:32]
+    return Walk().digest_of(*values)
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
 
 
 @cache
@@ -70,26 +71,44 @@ def _text_digest(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _globals_read(code: CodeType) -> tuple[str, ...]:
-    """Fewer than `names_in`: `maths.exp` mustn't bring in a global `exp`, and all that it can reach."""
-    names = [
-        each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    ]
-    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_read(each)]
+def _globals_read(code: CodeType) -> tuple[tuple[str, ...], ...]:
+    """Each global with the attributes after it, as ("np", "pi"): `v.sum()` must not bring in `np.sum`."""
+    paths: list[list[str]] = []
+    path: list[str] = []
+    for each in dis.get_instructions(code):
+        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            paths.append(path := [each.argval])
+        elif each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            path.append(each.argval)
+        elif each.opname != "EXTENDED_ARG":
+            path = []
+    inner = [path for each in code.co_consts if isinstance(each, CodeType) for path in _globals_read(each)]
     # pytest rewrites `assert` to use globals that no source can name.
-    return tuple(name for name in dict.fromkeys([*names, *inner]) if name.isidentifier())
+    return tuple(path for path in dict.fromkeys([*map(tuple, paths), *inner]) if path[0].isidentifier())
 
 
 def _is_compilers_own(module: str | None) -> bool:
     return f"{module}.".startswith("gradwell.compiler.")
 
 
-class _Walk:
+class Walk:
     def __init__(self) -> None:
         self.parts: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}  # holds each value, so that no id is reused
         self._names: set[str] = set()
         self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already visited
+        self._globals: dict[tuple[int, str], Any] = {}
+        self.has_rules = False  # whether any of a user's functions has a gradient rule
+
+    def digest_of(self, *values: Any) -> str:
+        for value in values:
+            self.visit(value)
+        self._visit_attributes()
+        return hashlib.sha256(repr([compiler_version(), *self.parts]).encode()).hexdigest()[:32]
+
+    def read(self, get: Callable[..., Any], owner: Any, *rest: Any, name: str = "") -> Any:
+        """`get(owner, *rest)`. Every read of something that can change comes through here."""
+        return get(owner, *rest)
 
     def visit(self, value: Any) -> None:
         if isinstance(value, np.generic):
@@ -109,18 +128,20 @@ class _Walk:
             self._visit_first_time(value)
 
     def _visit_first_time(self, value: Any) -> None:
-        self.parts.append(type(value).__qualname__)
+        self.parts.append("array" if is_array(value) else type(value).__qualname__)
         if isinstance(value, _COLLECTIONS):
-            self.visit(tuple(value))
+            self.visit(self.read(tuple, value))
         elif isinstance(value, dict):
-            self.visit(tuple(value.items()))
+            self.visit(self.read(tuple, value.items()))
         elif isinstance(value, FunctionType):
             self._visit_function(value)
         elif isinstance(value, MethodType):
             self.visit((value.__func__, value.__self__))
         elif isinstance(value, property):
             self.visit(value.fget)
-        elif isinstance(value, ModuleType) and _is_compilers_own(value.__name__):
+        elif (isinstance(value, ModuleType) and _is_compilers_own(value.__name__)) or (
+            isinstance(value, type) and _is_compilers_own(value.__module__)
+        ):
             self.parts.append(value.__name__)
         elif isinstance(value, type | ModuleType):
             self.parts.append(value.__name__)
@@ -133,12 +154,15 @@ class _Walk:
             self.parts.append((getattr(value, "__module__", None), value.__qualname__))
             if isinstance(value, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType):
                 self.visit(value.__self__)
-        elif not hasattr(type(value), "__array__"):
+        elif body := kernel_body(value):
+            self.visit((body, bool(self.read(dict.get, vars(value), "gradient_rule"))))
+        elif not is_array(value):
             for base in _SCALARS:
                 if isinstance(value, base):
                     self.parts.append(base.__repr__(value))
             if dataclasses.is_dataclass(value):
-                self.visit(tuple(getattr(value, field.name, None) for field in dataclasses.fields(value)))
+                for field in dataclasses.fields(value):
+                    self.visit(self.read(getattr, value, field.name, None, name=field.name))
             self._objects.append((value, set()))
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -150,17 +174,36 @@ class _Walk:
         if code.co_name == "<lambda>":  # several can share a line, and their positions can be missing
             constants = tuple(each for each in code.co_consts if not isinstance(each, CodeType))
             self.visit((code.co_code, code.co_names, constants))
-        self.visit(tuple(closure_values(function).items()))
+        captured = closure_values(function)
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            if name in captured:
+                self.visit((name, self.read(getattr, cell, "cell_contents", name=name)))
         if _is_compilers_own(function.__module__):
             return
         self.parts.append((code.co_filename, _text_digest(file_source(function))))
-        self.visit((function.__defaults__, function.__kwdefaults__, vars(function).get("gradient_rule")))
+        self.read(getattr, function, "__code__")
+        rule = self.read(dict.get, vars(function), "gradient_rule")
+        self.has_rules |= rule is not None
+        self.visit(
+            (*(self.read(getattr, function, each) for each in ("__defaults__", "__kwdefaults__")), rule)
+        )
         self._names.update(names_in(code))
-        for name in _globals_read(code):
-            if name in function.__globals__:
-                self.visit((name, function.__globals__[name]))
+        for path in _globals_read(code):
+            self._visit_global(function.__globals__, *path)
 
-    def visit_attributes(self) -> None:
+    def _visit_global(self, variables: dict[str, Any], name: str, *attributes: str) -> None:
+        key = id(variables), name
+        if key not in self._globals:
+            # A global that isn't there is read too, since one may come to hide a built-in.
+            self._globals[key] = self.read(dict.get, variables, name, "no global", name=name)
+        value = self._globals[key]
+        self.parts.append(name)
+        if attributes and type(value) is ModuleType and not _is_compilers_own(value.__name__):
+            self._visit_global(vars(value), *attributes)
+        else:
+            self.visit(value)
+
+    def _visit_attributes(self) -> None:
         """Visit each object's attributes that any visited code names, until that finds nothing new."""
         while pending := [(value, done) for value, done in self._objects if self._names - done]:
             if len(self._objects) > _MAX_OBJECTS:
@@ -176,11 +219,10 @@ class _Walk:
                 is_dynamic = hasattr(type(value), "__getattr__")
                 for name in names:
                     if is_dynamic or name in present:
-                        self.visit((name, _attribute(value, name)))
+                        self.visit((name, self._attribute(value, name)))
 
-
-def _attribute(value: Any, name: str) -> tuple[Any, ...]:
-    """The attribute in a tuple, or an empty tuple if it can't be read: the kernel may never ask for it."""
-    with suppress(Exception):
-        return (getattr(value, name),)
-    return ()
+    def _attribute(self, value: Any, name: str) -> tuple[Any, ...]:
+        """The attribute in a tuple, or an empty one if it can't be read: the kernel may never ask for it."""
+        with suppress(Exception):
+            return (self.read(getattr, value, name, name=name),)
+        return ()

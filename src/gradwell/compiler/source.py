@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakSet
 
 from gradwell.compiler.errors import KernelError
 
@@ -23,6 +24,17 @@ _STARTED = time.time() - 2  # some file systems round a file's time down by this
 
 # Python functions that a kernel must not call, and whose source is no part of one: operations on tensors.
 HOST_FUNCTIONS: set[Any] = set()
+KERNEL_BODIES: WeakSet[FunctionType] = WeakSet()  # of users' kernels
+
+
+def kernel_body(value: Any) -> FunctionType | None:
+    """The function of a user's kernel, or None for any other value."""
+    body = getattr(value, "__dict__", {}).get("__wrapped__")
+    return (
+        body
+        if type(body) is FunctionType and body in KERNEL_BODIES and type(value) is not FunctionType
+        else None
+    )
 
 
 def file_source(function: FunctionType) -> str:

@@ -3,13 +3,14 @@
 It is an interpreter of the syntax tree. What is known at compile time it simply computes, calls
 included, and that is how one source serves every tile size, dtype and epilogue. The rest becomes IR.
 
-Reading order: `values.py`, `expressions.py`, `control_flow.py`, `statements.py`, `subroutines.py`.
+Reading order: `values.py`, `expressions.py`, `assignment.py`, `control_flow.py`, `statements.py`,
+`subroutines.py`.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock
@@ -17,9 +18,17 @@ from gradwell.compiler.errors import KernelError, Unsupported, describe
 from gradwell.compiler.frontend.draws import Ticket, with_streams
 from gradwell.compiler.frontend.statements import Statements
 from gradwell.compiler.frontend.subroutines import Subroutines
-from gradwell.compiler.frontend.values import Array, Buffer, Parameter, children, leaves, rebuild
+from gradwell.compiler.frontend.values import Array, Buffer, Parameter, Survey, children, leaves, rebuild
+from gradwell.compiler.reach import Reach
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import float32, float64
+
+
+class Extras(NamedTuple):
+    """What a kernel gets besides its positional arguments, as one more after them."""
+
+    keywords: tuple[tuple[str, Any], ...]
+    outside: tuple[Any, ...]  # for each array that `Reach` finds: its `Array`, or None if it isn't read
 
 
 def translate(
@@ -28,6 +37,7 @@ def translate(
     target: Target,
     is_users: bool,
     keeps_rules: bool = False,
+    survey: Survey | None = None,
 ) -> ir.Function:
     """The IR of `function` called on `signature`: trees of constants and `Parameter`s.
 
@@ -49,14 +59,23 @@ def translate(
     ticket = None
     if signature and isinstance(signature[-1], Ticket):
         signature, ticket = signature[:-1], argument(signature[-1])
+    extras = Extras((), ())
+    if signature and isinstance(signature[-1], Extras):
+        signature, extras = signature[:-1], signature[-1]
     code = function.__code__
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
     builder, subroutines = Builder(position), Subroutines()
     evaluator = Statements(builder, target, float64 if is_double else float32, is_users, subroutines)
-    evaluator.keeps_rules = keeps_rules
+    evaluator.keeps_rules, evaluator.numbers.survey = keeps_rules, survey
+    if extras.outside:
+        found = Reach(function, tuple(signature), extras.keywords).found
+        evaluator.outside = {id(each.array): argument(array) for each, array in zip(found, extras.outside)}
     with builder.inside(OpenBlock(tuple(values.values()))) as block:
         try:
-            if evaluator.call(function, *argument(tuple(signature))) is not None:
+            if (
+                evaluator.call(function, *argument(tuple(signature)), **dict(argument(extras.keywords)))
+                is not None
+            ):
                 raise Unsupported(
                     "a kernel can't return a value.", "Write its results into a tensor argument."
                 )

@@ -5,8 +5,18 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, known
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend.values import Array, Chosen, Loop, Slot, is_number, kind_of, require_data
+from gradwell.compiler.frontend.values import (
+    Array,
+    Chosen,
+    Loop,
+    Slot,
+    Survey,
+    is_number,
+    kind_of,
+    require_data,
+)
 from gradwell.compiler.ir import Value
+from gradwell.compiler.small import Small
 from gradwell.compiler.types import Type, boolean, int64, promote
 
 _BITWISE = {"and", "or", "xor", "shl", "shr", "not"}
@@ -40,6 +50,7 @@ class Arithmetic:
         # In a user's own code, what is an error in Python is checked for. Library kernels don't pay for that.
         self.is_strict = False
         self.counters: set[Value] = set()  # indices known not to be negative, which need no wrapping
+        self.survey: Survey | None = None
 
     def common_type(self, *operands: Any) -> Type:
         return _unmixed_type(operands) or self._promoted_type(operands)
@@ -47,9 +58,9 @@ class Arithmetic:
     def _promoted_type(self, operands: tuple[Any, ...]) -> Type:
         for operand in operands:
             if not is_number(operand):
-                raise Unsupported(
-                    f"expected a number, but got {kind_of(operand)}.", "Compute with single numbers."
-                )
+                methods = "Use a component, or a method: `v.exp()`, `v.int()`, `v.minimum(w)`, `v.norm()`."
+                repair = methods if isinstance(operand, Small) else "Compute with single numbers."
+                raise Unsupported(f"expected a number, but got {kind_of(operand)}.", repair)
         typed = [operand.type for operand in operands if isinstance(operand, Value | Slot)]
         if any(each.pointee for each in typed):
             if len(set(typed)) > 1:

@@ -13,7 +13,8 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.builder import OpenBlock, fresh_like
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend.expressions import Expressions
+from gradwell.compiler.frontend.assignment import Assignment
+from gradwell.compiler.frontend.sharing import STALE, overlaps
 from gradwell.compiler.frontend.values import (
     Array,
     Slot,
@@ -52,7 +53,7 @@ class CarriedBody:
     results: tuple[Value, ...]
 
 
-class ControlFlow(Expressions):
+class ControlFlow(Assignment):
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Run one side if the condition is known, and otherwise both, joining what they assign and return."""
         condition = self.numbers.truth(condition)
@@ -136,9 +137,12 @@ class ControlFlow(Expressions):
                 after.get(RESULT, MAYBE_UNSET), before.get(RESULT, MAYBE_UNSET)
             ):
                 wider[RESULT] = _with_slots(after[RESULT])
-            if all(name in templates and same(templates[name], wider[name]) for name in wider):
+            stale = {name: STALE for name in before if after.get(name) is STALE and before[name] is not STALE}
+            sharing = [overlaps(each.values(), self.frames, before.values()) for each in (templates, wider)]
+            is_settled = not stale and sharing[0] == sharing[1]
+            if is_settled and all(name in templates and same(templates[name], wider[name]) for name in wider):
                 break
-            templates = wider
+            templates, before = wider, {**before, **stale}
         with self.builder.inside(block):
             closed = block.close(self._flatten(templates, after))
         results = fresh_like(carried)

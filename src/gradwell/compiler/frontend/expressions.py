@@ -4,35 +4,44 @@ from __future__ import annotations
 
 import ast
 import operator
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from gradwell.compiler import ir, maths
+from gradwell.compiler import ir, maths, small
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import KernelError, Unsupported, describe
+from gradwell.compiler.fingerprint import is_array
 from gradwell.compiler.frontend import memory, text
 from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import (
+    MEMORY,
+    OUTSIDE,
     Array,
     Buffer,
     Chosen,
     Closure,
     Frame,
     Generated,
+    Listed,
     Loop,
     Unset,
     candidates,
     is_number,
     kind_of,
+    map_leaves,
+    origins_of,
+    owned,
     require_data,
 )
 from gradwell.compiler.ir import Value
+from gradwell.compiler.small import Mat, Small, Vec, elementwise
 from gradwell.compiler.source import Definition
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type
@@ -60,14 +69,15 @@ _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 _MAX_ITEMS = 16_384  # in a sequence that is unrolled
 _MAX_MULTIPLIED_POWER = 4  # beyond this, repeated products lose more accuracy than `pow`
 
-_PLAIN = frozenset({Value, ir.Constant, int, float, bool, tuple, list, Buffer, Closure, FunctionType, Type})
+_PLAIN = frozenset(
+    {Value, ir.Constant, int, float, bool, tuple, list, Listed, Buffer, Closure, FunctionType, Type}
+)
+_SMALL_FILES = os.path.dirname(small.__file__) + os.sep  # whose errors belong to the line that called them
 _UNDEFINED = Unset("isn't defined here.", "Assign it first.")
 
 
-def _refuse_outside_array(node: ast.expr) -> None:
-    raise Unsupported(
-        f"`{ast.unparse(node)}` is an array from outside the kernel.", "Pass it as an argument."
-    )
+def _as_python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _is_gradwells(module: str | None) -> bool:
@@ -89,6 +99,8 @@ class Expressions(ABC):
         self.target = target
         self.numbers = Arithmetic(builder, default_float)
         self.frame = frame
+        self.frames: list[Frame] = []  # the calls in progress, innermost last
+        self.outside: dict[int, Array | None] = {}  # the implicit arguments, by the id of each tensor
 
     @abstractmethod
     def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any: ...
@@ -96,8 +108,13 @@ class Expressions(ABC):
     @abstractmethod
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any: ...
 
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+
     def at(self, node: Any, run: Callable[..., Any], *arguments: Any) -> Any:
         """`run(node, *arguments)`. New IR gets the node's position, and a failure shows its line."""
+        if self.frame.file.startswith(_SMALL_FILES):
+            return run(node, *arguments)
         outer = self.builder.position
         position = self.builder.position = _position_of(node, self.frame.file, self.frame.function)
         try:
@@ -113,10 +130,13 @@ class Expressions(ABC):
     def in_frame(self, frame: Frame) -> Iterator[None]:
         outer = self.frame, self.numbers.is_strict
         self.frame = frame
-        self.numbers.is_strict = self.is_users and not _is_gradwells(frame.globals.get("__name__"))
+        self.frames.append(frame)
+        if not frame.file.startswith(_SMALL_FILES):
+            self.numbers.is_strict = self.is_users and not _is_gradwells(frame.globals.get("__name__"))
         try:
             yield
         finally:
+            self.frames.pop()
             self.frame, self.numbers.is_strict = outer
 
     def evaluate(self, node: ast.expr) -> Any:
@@ -128,9 +148,24 @@ class Expressions(ABC):
         elif type(node) is ast.Constant:
             return node.value
         value = self.at(node, self._evaluate)
-        if type(value) in _PLAIN or not hasattr(type(value), "__array__"):
-            return value
-        return value.item() if isinstance(value, np.generic) else self.at(node, _refuse_outside_array)
+        return value if type(value) in _PLAIN else self._admit(node, value)
+
+    def _admit(self, node: ast.expr, value: Any) -> Any:
+        """A value that may come from outside the kernel, as the front end takes it."""
+        if isinstance(value, Small) and origins_of(value) is OUTSIDE:
+            return map_leaves(_as_python, value)
+        return self.at(node, lambda _: self._implicit(value)) if is_array(value) else _as_python(value)
+
+    def _implicit(self, tensor: Any) -> Array:
+        array = self.outside.get(id(tensor))
+        if array is None:
+            raise Unsupported(
+                "this array from outside the kernel isn't a tensor of numbers that stays between reads.",
+                "Pass it as an argument.",
+            )
+        if self.numbers.survey:
+            self.numbers.survey.read_outside.add(array.number)
+        return array
 
     def _evaluate(self, node: ast.expr) -> Any:
         match node:  # the commonest first
@@ -139,17 +174,17 @@ class Expressions(ABC):
             case ast.BinOp():
                 return self.binary(type(node.op), self.evaluate(node.left), self.evaluate(node.right))
             case ast.Attribute():
-                return self._attribute(self.evaluate(node.value), node.attr)
+                return self.attribute(self.evaluate(node.value), node.attr)
             case ast.Call() if all(k.arg for k in node.keywords):
                 callee, positional = self.evaluate(node.func), self._evaluate_all(node.args)
                 keywords = {str(k.arg): self.evaluate(k.value) for k in node.keywords}
                 return self.call(callee, *positional, **keywords)
             case ast.Subscript():
-                return self.subscript(self.evaluate(node.value), self.evaluate(node.slice))
+                return self.subscript(*self._indexed(node))
             case ast.Tuple(elts=items):
                 return tuple(self._evaluate_all(items))
             case ast.List(elts=items):
-                return self._evaluate_all(items)
+                return owned(self._evaluate_all(items))
             case ast.UnaryOp(op=op, operand=operand):
                 return self._unary(op, self.evaluate(operand))
             case ast.BoolOp(op=op, values=operands):
@@ -172,11 +207,24 @@ class Expressions(ABC):
                 ):
                     results = self._comprehend(item, clauses)
                 is_generator = isinstance(node, ast.GeneratorExp) and self.numbers.is_strict
-                return Generated(results) if is_generator else results
+                return Generated(results) if is_generator else owned(results)
         raise Unsupported(
             f"this kind of expression ({type(node).__name__}) isn't supported inside a kernel.",
             "Kernels compute with numbers, tensors, tuples and lists of fixed length.",
         )
+
+    def _indexed(self, node: ast.Subscript) -> tuple[Any, Any]:
+        """An owner and its index. `x[i][j]` on an array is `x[i, j]`, and loads no whole row."""
+        if not isinstance(node.value, ast.Subscript):
+            return self.evaluate(node.value), self.evaluate(node.slice)
+        owner, first = self._indexed(node.value)
+        if isinstance(owner, Array | Chosen) and len(memory.indices_of(first)) < candidates(owner)[0].ndim:
+            index = self.evaluate(node.slice)
+            if not any(isinstance(each, slice) for each in memory.indices_of(index)):
+                return owner, (first, index)
+            return self.subscript(owner, first), index
+        inner = self._admit(node.value, self.at(node.value, lambda _: self.subscript(owner, first)))
+        return inner, self.evaluate(node.slice)
 
     def _evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values = []
@@ -202,32 +250,6 @@ class Expressions(ABC):
             )
         return value
 
-    def assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Name):
-            self.frame.variables[target.id] = value
-        else:
-            self.at(target, self._assign_parts, value)
-
-    def _assign_parts(self, target: ast.expr, value: Any) -> None:
-        match target:
-            case ast.Tuple(elts=targets) | ast.List(elts=targets):
-                items = self.items(value)
-                if len(items) != len(targets):
-                    raise Unsupported(
-                        f"can't unpack {len(items)} values into {len(targets)} names.",
-                        "Give each value one name.",
-                    )
-                for each, item in zip(targets, items):
-                    self.assign(each, item)
-            case ast.Subscript(value=owner, slice=index):
-                array, place = self.writable(owner), self.evaluate(index)
-                self.with_each(array, lambda each: memory.store(self.numbers, each, place, value))
-            case _:
-                raise Unsupported(
-                    "a kernel can assign only to variables and to elements of tensors.",
-                    "Use one plain variable for each value.",
-                )
-
     def with_each(self, owner: Any, use: Callable[[Any], Any]) -> Any:
         """`use(owner)`. For an array that is chosen at run time, that is a branch for each candidate."""
         first, *rest = candidates(owner)
@@ -238,15 +260,6 @@ class Expressions(ABC):
             lambda: use(first),
             lambda: self.with_each(Chosen(owner.which, tuple(rest)), use),
         )
-
-    def writable(self, node: ast.expr) -> Buffer | Array | Chosen:
-        owner = self.evaluate(node)
-        if not isinstance(owner, Buffer | Array | Chosen):
-            raise Unsupported(
-                f"an item of a {kind_of(owner)} can't be assigned inside a kernel.",
-                "Build a new one with a comprehension, or pass a tensor to write into.",
-            )
-        return owner
 
     def items(self, sequence: Any) -> list[Any]:
         """The items of a sequence whose length is known at compile time."""
@@ -264,7 +277,7 @@ class Expressions(ABC):
                 f"this would be compiled {len(sequence):,} times over, and the limit is {_MAX_ITEMS:,}.",
                 "Write a `for` statement over `range(...)` instead.",
             )
-        return [item.item() if isinstance(item, np.generic) else item for item in sequence]
+        return [self._implicit(item) if is_array(item) else _as_python(item) for item in sequence]
 
     def close_over(self, definition: Definition) -> Closure:
         signature = definition.args
@@ -294,9 +307,12 @@ class Expressions(ABC):
         return truth
 
     def binary(self, op: type, left: Any, right: Any) -> Any:
+        if op is ast.MatMult and isinstance(left, Small) and isinstance(right, Small):
+            return self.call(left.__matmul__, right)
         if op not in _BINARY:
             raise Unsupported(
-                "this operator isn't supported inside a kernel.", "Write it as a loop over elements."
+                "this operator isn't supported inside a kernel.",
+                "`@` multiplies vecs and mats: load them first, as in `m[()] @ x[i]`.",
             )
         fold, operation = _BINARY[op]
         if isinstance(left, Buffer) and operation in ("add", "sub"):
@@ -305,6 +321,8 @@ class Expressions(ABC):
             raise Unsupported(
                 "a kernel computes on single elements, not whole tensors.", "Index it in a loop."
             )
+        if (isinstance(left, Small) or isinstance(right, Small)) and hasattr(Small, f"__r{fold.__name__}__"):
+            return owned(elementwise(partial(self.binary, op), left, right))
         if not isinstance(left, Value) and not isinstance(right, Value):
             return self._fold(fold, operation, left, right)
         if operation == "pow":
@@ -344,7 +362,7 @@ class Expressions(ABC):
             # This line may never run, and if it does, floats give NaN or infinity rather than an error.
             op = next(op for op, (_, name) in _BINARY.items() if name == operation)
             return self.binary(op, self.numbers.value(left), right)
-        return folded
+        return owned(folded) if type(folded) is list else folded
 
     def _power(self, base: Any, exponent: Any) -> Any:
         if type(exponent) is int and 1 <= exponent <= _MAX_MULTIPLIED_POWER:
@@ -362,6 +380,8 @@ class Expressions(ABC):
         if isinstance(op, ast.Not):
             truth = self.numbers.truth(operand)
             return not truth if isinstance(truth, bool) else self.numbers.operate("not", truth)
+        if isinstance(operand, Small) and not isinstance(op, ast.Invert):
+            return owned(elementwise(partial(self._unary, op), operand))
         if (
             self.numbers.common_type(operand).is_bool
             and isinstance(op, ast.Invert)
@@ -395,6 +415,8 @@ class Expressions(ABC):
             if isinstance(left, Array | Chosen) and isinstance(right, Array | Chosen):
                 a, b = (each.which if isinstance(each, Chosen) else each.number for each in (left, right))
                 return self.binary(ast.Eq, a, b)
+            if isinstance(left, list) and isinstance(right, list):
+                raise Unsupported("`is` can't compare lists, vecs or mats inside a kernel.", "Use `==`.")
             if is_number(left) and is_number(right) and (isinstance(left, Value) or isinstance(right, Value)):
                 raise Unsupported("`is` can't compare numbers that are computed at run time.", "Use `==`.")
             return left is right
@@ -405,13 +427,21 @@ class Expressions(ABC):
             return reduce(lambda a, b: self.binary(ast.BitOr, a, b), matches, False)
         return self.binary(_MIRRORED[op], right, left) if op in _MIRRORED else self.binary(op, left, right)
 
-    def _attribute(self, owner: Any, name: str) -> Any:
+    def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Chosen):
-            return self.with_each(owner, lambda each: self._attribute(each, name))
-        if isinstance(owner, list | dict | set) and name not in ("items", "keys", "values"):
+            return self.with_each(owner, lambda each: self.attribute(each, name))
+        if isinstance(owner, Small):
+            if not hasattr(type(owner), name) or getattr(type(owner), name) is getattr(list, name, None):
+                own = sorted({*vars(type(owner)), *vars(Small)})
+                known = ", ".join(each for each in own if each[0] != "_")
+                raise Unsupported(f"a {kind_of(owner)} has no `.{name}`.", f"It has {known}.")
+        elif isinstance(owner, list | dict | set) and name not in ("items", "keys", "values"):
+            kind = "list" if isinstance(owner, list) else type(owner).__name__
+            if not hasattr(owner, name):
+                raise Unsupported(f"a {kind} has no `.{name}`.", "Use a tensor, a vec or a mat.")
             raise Unsupported(
-                f"a {type(owner).__name__} can't grow or change inside a kernel.",
-                f"Give the {type(owner).__name__} a fixed length, or pass a tensor to write into.",
+                f"a {kind} can't grow or change inside a kernel.",
+                f"Give the {kind} a fixed length, or pass a tensor to write into.",
             )
         if isinstance(owner, Value) or (isinstance(owner, Array) and name not in ("shape", "ndim", "dtype")):
             raise Unsupported(
@@ -427,13 +457,13 @@ class Expressions(ABC):
         if (
             isinstance(member, property)
             and isinstance(member.fget, FunctionType)
-            and isinstance(owner, tuple)
+            and isinstance(owner, tuple | Small)
         ):
             return self.call(member.fget, owner)
         return getattr(owner, name)
 
     def subscript(self, owner: Any, index: Any) -> Any:
-        if isinstance(owner, Buffer | Array | Chosen):
+        if isinstance(owner, MEMORY):
             return self.with_each(owner, lambda each: memory.load(self.numbers, each, index))
         if isinstance(owner, Value) and owner.type.is_vector:
             lane = index if isinstance(index, Value) else range(owner.type.lanes)[index]
@@ -442,9 +472,16 @@ class Expressions(ABC):
             raise Unsupported(
                 f"{kind_of(owner)} can't be indexed inside a kernel.", "Index a tensor or a tuple."
             )
+        if isinstance(owner, Mat) and isinstance(index, tuple) and len(index) == 2:
+            rows = self.subscript(owner, index[0])
+            if isinstance(rows, Vec):
+                return self.subscript(rows, index[1])
+            return owned(
+                (Mat if isinstance(index[1], slice) else Vec)([self.subscript(row, index[1]) for row in rows])
+            )
         require_data(index, () if isinstance(owner, tuple | list) else owner)
         if not isinstance(index, Value):
-            return owner[index]
+            return owned(owner[index]) if isinstance(index, slice) else owner[index]
         if not isinstance(owner, Sequence):
             raise Unsupported(
                 "a dict can't be indexed by a value that is computed at run time.", "Use a tuple."

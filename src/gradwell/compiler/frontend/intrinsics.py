@@ -5,18 +5,20 @@ Each takes the evaluator, and then the arguments of the call.
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from gradwell.compiler import ir, language, maths
+from gradwell.compiler import ir, language, maths, small
 from gradwell.compiler.builder import known
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import draws, memory, text
 from gradwell.compiler.frontend.expressions import Expressions
-from gradwell.compiler.frontend.values import Array, Buffer, Chosen, Loop, leaves, require_data
+from gradwell.compiler.frontend.values import Array, Buffer, Chosen, Loop, leaves, owned, require_data
 from gradwell.compiler.ir import Value
+from gradwell.compiler.small import scalars
+from gradwell.compiler.small.values import require
 from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64, scalar_type
@@ -122,7 +124,7 @@ _INTRINSICS[language.unroll] = lambda evaluator, *bounds: evaluator.items(
 
 def _over_items(function: Callable[..., Any], evaluator: Expressions, *sequences: Any, **options: Any) -> Any:
     result = function(*map(evaluator.items, sequences), **options)
-    return result if function is tuple else list(result)
+    return result if function is tuple else owned(list(result))
 
 
 _INTRINSICS.update({each: partial(_over_items, each) for each in (tuple, list, zip, reversed)})
@@ -156,7 +158,7 @@ _INTRINSICS[any] = partial(_fold_truths, ast.BitOr, False)
 
 def _extreme(function: Callable[..., Any], evaluator: Expressions, *values: Any) -> Any:
     items = evaluator.items(values[0]) if len(values) == 1 else values
-    if _are_known(*items):
+    if _are_known(*items) and not any(isinstance(item, small.Small) for item in items):
         return function(items)
     return reduce(partial(evaluator.numbers.operate, function.__name__), items)
 
@@ -214,6 +216,38 @@ def _to_integer(
 _INTRINSICS.update({plain: partial(_maths, plain, compiled) for plain, compiled in maths.MATH_MODULE.items()})
 _INTRINSICS.update(
     {plain: partial(_to_integer, plain, compiled) for plain, compiled in maths.ROUNDING.items()}
+)
+
+
+# Vecs and mats
+
+
+@_implements(small.elementwise)
+def _elementwise(evaluator: Expressions, function: Any, *operands: Any) -> Any:
+    return owned(small.elementwise(partial(evaluator.call, function), *operands))
+
+
+def _small(kind: type, evaluator: Expressions, *parts: Any) -> Any:
+    given = [evaluator.items(part) if isinstance(part, Iterable) else part for part in parts]
+    made = owned(kind(*given))
+    evaluator.numbers.common_type(*leaves(made))
+    return made
+
+
+def _or_elementwise(function: Any, of_number: Intrinsic, evaluator: Expressions, x: Any, *rest: Any) -> Any:
+    if isinstance(x, small.Small):
+        return _elementwise(evaluator, function, x, *rest)
+    return of_number(evaluator, x, *rest)
+
+
+_INTRINSICS.update({kind: partial(_small, kind) for kind in (small.Vec, small.Mat)})
+_INTRINSICS.update(
+    {each: partial(_or_elementwise, each, _INTRINSICS[each]) for each in (abs, *maths.ROUNDING)}
+)
+_INTRINSICS[small.shape_of] = lambda _, value: small.shape_of(value)
+_INTRINSICS[require] = lambda _, *arguments: require(*arguments)
+_INTRINSICS[scalars.apply] = lambda evaluator, name, x: evaluator.call(
+    getattr(maths, name), *evaluator.numbers.as_float(x)
 )
 
 

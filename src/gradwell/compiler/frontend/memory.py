@@ -1,12 +1,14 @@
-"""Indexing of buffers and arrays."""
+"""Indexing of buffers and arrays. An index that is short of one or two small axes means a vec or a mat."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gradwell.compiler import ir
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend.arithmetic import Arithmetic
-from gradwell.compiler.frontend.values import Array, Buffer, Slot, is_number
+from gradwell.compiler.frontend.values import Array, Buffer, Slot, is_number, kind_of, owned
 from gradwell.compiler.ir import Value
+from gradwell.compiler.small import MAX_SIZE, Mat, Vec, shape_of
 from gradwell.compiler.types import promote, uint64
 
 
@@ -26,11 +28,48 @@ def wrap_index(numbers: Arithmetic, index: Any, size: Any, checked: bool, where:
     return position
 
 
+def indices_of(index: Any) -> tuple[Any, ...]:
+    """One for each axis: an integer vec stands for its components."""
+    if isinstance(index, tuple | Vec):
+        return tuple(each for part in index for each in indices_of(part))
+    return (index,)
+
+
+def _small_shape(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[int, ...]:
+    """The sizes of the axes that an index leaves out."""
+    if isinstance(memory, Buffer):
+        return ()
+    indices = indices_of(index)
+    count, shape = memory.ndim - len(indices), memory.shape[len(indices) :]
+    if count not in (1, 2) or not all(map(is_number, indices)):
+        return ()
+    if survey := numbers.survey:
+        survey.small_axes[memory.number] = max(count, survey.small_axes.get(memory.number, 0))
+        shape = tuple(map(int, survey.operands[memory.number].shape[-count:]))
+    if not all(type(size) is int for size in shape):
+        return ()
+    if not all(0 < size <= MAX_SIZE for size in shape):
+        raise Unsupported(
+            f"this leaves out axes of shape {shape}, and those of a vec or a mat have 1 to {MAX_SIZE} items.",
+            "Give an index for every axis, or slice the tensor before the call.",
+        )
+    return shape
+
+
+def _spread(shape: tuple[int, ...], index: Any, value: Any, write: Callable[[Any, Any], None]) -> None:
+    if shape_of(value) not in (shape, ()):
+        raise Unsupported(
+            f"a {kind_of(value)} doesn't fit a place of shape {shape}.", "Give it that shape, or a number."
+        )
+    for at in range(shape[0]):
+        write((index, at), value[at] if shape_of(value) else value)
+
+
 def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Value, Value]:
     """The root pointer and the offset of one element."""
     if isinstance(memory, Buffer):
         return memory.root, numbers.operate("add", memory.offset, numbers.index(index))
-    indices = index if isinstance(index, tuple) else (index,)
+    indices = indices_of(index)
     if len(indices) != memory.ndim or not all(map(is_number, indices)):
         raise Unsupported(
             f"an array of {memory.ndim} dimensions takes {memory.ndim} integer indices inside a kernel.",
@@ -45,7 +84,10 @@ def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Val
     return memory.buffer.root, numbers.builder.locate(start, axes[0], axes[1], axes[2], memory.checked)
 
 
-def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Value:
+def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Any:
+    if shape := _small_shape(numbers, memory, index):
+        parts = [load(numbers, memory, (index, at)) for at in range(shape[0])]
+        return owned(Vec(parts) if len(shape) == 1 else Mat(parts))
     root, offset = locate(numbers, memory, index)
     value = numbers.builder.load(root, offset, offset.type.lanes)
     if isinstance(memory, Array) and value.type.is_float:
@@ -63,6 +105,8 @@ def _element(numbers: Arithmetic, memory: Buffer | Array, offset: Value, value: 
 
 
 def store(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, count: Any = None) -> None:
+    if shape := _small_shape(numbers, memory, index):
+        return _spread(shape, index, value, lambda at, part: store(numbers, memory, at, part))
     root, offset = locate(numbers, memory, index)
     value = _element(numbers, memory, offset, value)
     mask = None if count is None else numbers.builder.first_lanes(numbers.index(count), value.type.lanes)
@@ -70,6 +114,8 @@ def store(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, c
 
 
 def accumulate(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, distinct: bool) -> None:
+    if shape := _small_shape(numbers, memory, index):
+        return _spread(shape, index, value, lambda at, part: accumulate(numbers, memory, at, part, distinct))
     if memory.dtype.is_bool or (numbers.common_type(value).is_float and not memory.dtype.is_float):
         raise Unsupported(
             f"can't add {numbers.common_type(value)} into {memory.dtype} elements.",
@@ -81,5 +127,7 @@ def accumulate(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: A
 
 
 def subtract(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, distinct: bool) -> None:
+    if shape := _small_shape(numbers, memory, index):
+        return _spread(shape, index, value, lambda at, part: subtract(numbers, memory, at, part, distinct))
     wide_enough = numbers.common_type(value, Slot(memory.dtype))
     accumulate(numbers, memory, index, numbers.operate("neg", numbers.convert(value, wide_enough)), distinct)

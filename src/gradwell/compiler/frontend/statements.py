@@ -15,7 +15,7 @@ from typing import Any
 from gradwell.compiler import ir, language
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import memory, syntax, text
+from gradwell.compiler.frontend import syntax, text
 from gradwell.compiler.frontend.control_flow import (
     BROKE,
     FLAGS,
@@ -27,19 +27,19 @@ from gradwell.compiler.frontend.control_flow import (
 )
 from gradwell.compiler.frontend.derived import call_with_rule
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
+from gradwell.compiler.frontend.sharing import STALE
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
-    Array,
     Closure,
     Frame,
     Loop,
     Unset,
-    candidates,
     kind_of,
+    same,
 )
 from gradwell.compiler.ir import Value
 from gradwell.compiler.maths.derivatives import RULES
-from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, definition_of
+from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, definition_of, kernel_body
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64
 from gradwell.compiler.verifier import MAX_CHECK_VALUES
@@ -63,7 +63,6 @@ class Statements(ControlFlow):
         self._subroutines = subroutines
         self.keeps_rules = False  # whether the IR is to be differentiated
         self._call_depth = 0
-        self._own_indices: tuple[Value, ...] = ()  # of the parallel loops that are open
         self._closures: dict[FunctionType, Closure] = {}
 
     def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -85,6 +84,13 @@ class Statements(ControlFlow):
             if self.keeps_rules and (rule := RULES.get(function) or vars(function).get("gradient_rule")):
                 return self._call_with_rule(function, rule, arguments, keywords)
             function = self._closures[function]
+        if not isinstance(function, Closure) and (body := kernel_body(function)):
+            if self.keeps_rules and "gradient_rule" in vars(function):
+                raise Unsupported(
+                    f"the kernel `{body.__name__}` has a gradient rule, which can't be used inside another.",
+                    "Call the two kernels one after the other.",
+                )
+            return self.call(body, *arguments, **keywords)
         if not isinstance(function, Closure):
             raise Unsupported(
                 f"`{getattr(function, '__name__', kind_of(function))}` can't be called inside a kernel.",
@@ -170,16 +176,16 @@ class Statements(ControlFlow):
         match statement:
             case ast.Expr(value=value):
                 self.evaluate(value)
+            case ast.Assign(targets=[target], value=node):
+                self.assign(target, self.evaluate(node))
             case ast.Assign(targets=targets, value=node):
-                value = self.evaluate(node)
-                for target in targets:
-                    self.assign(target, value)
+                self.assign_each(targets, [self.evaluate(node)] * len(targets))
             case ast.AnnAssign(target=target, value=ast.expr() as node):
                 self.assign(target, self.evaluate(node))
             case ast.Pass() | ast.AnnAssign():
                 pass
             case ast.AugAssign():
-                self._augment(statement)
+                self.augment(statement)
             case ast.If(test=test, body=body, orelse=orelse):
                 self.branch(self.evaluate(test), lambda: self.run(body), lambda: self.run(orelse))
             case ast.For(orelse=[]):
@@ -212,31 +218,6 @@ class Statements(ControlFlow):
                     f"this use of `{keyword}` isn't supported inside a kernel.",
                     'Kernels have assignment, `if`, `for`, `while`, `def`, `assert` and `raise E("text")`.',
                 )
-
-    def _augment(self, statement: ast.AugAssign) -> None:
-        target, op = statement.target, type(statement.op)
-        if not isinstance(target, ast.Subscript):
-            old = self.evaluate(target)
-            if isinstance(old, list):
-                raise Unsupported("a list can't grow inside a kernel.", "Use a tuple of fixed length.")
-            self.assign(target, self.binary(op, old, self.evaluate(statement.value)))
-            return
-        owner, index = self.writable(target.value), self.evaluate(target.slice)
-        if op in (ast.Add, ast.Sub):
-            first = len(self.builder.statements)
-            value = self.evaluate(statement.value)
-            # Python reads the element before the right side runs, and an accumulation reads it afterwards.
-            if self.numbers.is_strict and _may_write(self.builder.statements[first:], owner):
-                raise Unsupported(
-                    "the right side writes to the same tensor.", "Compute it on a line of its own."
-                )
-            indices = index if isinstance(index, tuple) else (index,)
-            distinct = all(own in indices for own in self._own_indices)
-            add = memory.accumulate if op is ast.Add else memory.subtract
-            self.with_each(owner, lambda each: add(self.numbers, each, index, value, distinct))
-        else:
-            value = self.binary(op, self.subscript(owner, index), self.evaluate(statement.value))
-            self.with_each(owner, lambda each: memory.store(self.numbers, each, index, value))
 
     def _check(self, condition: Any, exception: type, message: ast.expr | None) -> None:
         if exception not in _EXCEPTIONS:
@@ -275,7 +256,7 @@ class Statements(ControlFlow):
             if self.numbers.is_counter(start) and self.numbers.is_counter(step):
                 self.numbers.counters.add(index)
             run = partial(self._run_with, statement, index)
-            body = self.carry(syntax.assigned_names([statement]), [index], run)
+            body = self.carry(self.assigned_names([statement]), [index], run)
             self.builder.add(
                 ir.For(self.builder.position, body.results, start, stop, step, body.initial, body.block)
             )
@@ -286,12 +267,25 @@ class Statements(ControlFlow):
 
     def _unrolled_for(self, statement: ast.For, items: Sequence[Any]) -> None:
         outer, self.frame.skipped = self.frame.skipped, {}
-        for item in items:
+        changed = set(self.assigned_names(statement.body)) & set(syntax.indexed_names(statement.body))
+        for done, item in enumerate(items):
+            if done and self.numbers.is_strict:
+                self._check_unchanged(statement, changed, done, item)
             self._unless(BROKE, partial(self._run_with, statement, item))
             self.frame.variables[SKIPPING] = self.frame.variables[BROKE]
         self.frame.variables.update(self.frame.skipped)
         self.frame.skipped = outer
         self._leave_loop()
+
+    def _check_unchanged(self, statement: ast.For, changed: set[str], done: int, item: Any) -> None:
+        """Python takes each item as it comes to it, and here all were taken before the first."""
+        names = syntax.mentioned_names(statement.iter)
+        if any(self.frame.variables.get(name) is STALE for name in names) or (
+            changed.intersection(names) and not same(item, self.items(self.evaluate(statement.iter))[done])
+        ):
+            raise Unsupported(
+                "this loop changes the items that it runs over.", "Loop over `range(len(...))`."
+            )
 
     def _for_with_exits(self, statement: ast.For, start: Value, stop: Value, step: Value) -> None:
         def advance() -> None:
@@ -328,7 +322,7 @@ class Statements(ControlFlow):
             return
         self.frame.variables[_GOING] = first
         returns = len(syntax.exits(statements)) > len(syntax.breaks(statements))
-        names = [_GOING, *([RETURNED] if returns else []), *also_assigned, *syntax.assigned_names(statements)]
+        names = [_GOING, *([RETURNED] if returns else []), *also_assigned, *self.assigned_names(statements)]
         body = self.carry(names, [], run)
         self.builder.add(ir.While(self.builder.position, body.results, body.initial, body.block))
         self.frame.variables[_GOING] = False
@@ -369,7 +363,7 @@ class Statements(ControlFlow):
     ) -> None:
         """One loop node over all of `axes`, flattened."""
         operate, variables = self.numbers.operate, self.frame.variables
-        names = syntax.assigned_names([statement])
+        names = self.assigned_names([statement])
         folds = {
             name: syntax.reduction_of(name, [statement], self._is_built_in)
             for name in names
@@ -409,12 +403,6 @@ class Statements(ControlFlow):
 
 def _refuse_early_exit(_: ast.AST) -> None:
     raise Unsupported("a parallel loop can't be left early.", "Use `continue`, or a `range` loop.")
-
-
-def _may_write(statements: Sequence[ir.Statement], owner: Any) -> bool:
-    roots = [(each.buffer if isinstance(each, Array) else each).root for each in candidates(owner)]
-    everything = ir.walk(ir.Block((), tuple(statements), ()))
-    return any(isinstance(each, ir.Store | ir.Accumulate) and each.buffer in roots for each in everything)
 
 
 def _has_left(frame: Frame) -> bool:

@@ -38,6 +38,31 @@ def _assigned_by(root: ast.AST) -> tuple[str, ...]:
     )
 
 
+def indexed_names(nodes: Sequence[ast.AST]) -> list[str]:
+    """The `v` of each assignment to `v[i]`, `v.x` and the like."""
+    return [name for node in nodes for name in _indexed_by(node)]
+
+
+@lru_cache(maxsize=_REMEMBERED_NODES)
+def _indexed_by(root: ast.AST) -> tuple[str, ...]:
+    parts = (node for node in _walk([root]) if isinstance(node, ast.Subscript | ast.Attribute))
+    owners = (access_path(node)[0] for node in parts if isinstance(node.ctx, ast.Store))
+    return tuple(owner.id for owner in owners if isinstance(owner, ast.Name))
+
+
+def access_path(node: ast.expr) -> tuple[ast.expr, list[ast.expr | str]]:
+    """`a[i].x` as `a`, and the index or the attribute of each step from there."""
+    steps: list[ast.expr | str] = []
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        steps.insert(0, node.slice if isinstance(node, ast.Subscript) else node.attr)
+        node = node.value
+    return node, steps
+
+
+def mentioned_names(root: ast.AST) -> list[str]:
+    return [node.id for node in _walk([root], ()) if isinstance(node, ast.Name)]
+
+
 def breaks(body: Sequence[ast.stmt]) -> list[ast.AST]:
     """The `break` statements that leave the loop with this body."""
     return [node for statement in body for node in _breaks_in(statement)]

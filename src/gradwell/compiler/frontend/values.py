@@ -17,6 +17,7 @@ import numpy as np
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.fingerprint import covers_operators
 from gradwell.compiler.ir import Schedule, Value
+from gradwell.compiler.small import Mat, Small
 from gradwell.compiler.source import Definition
 from gradwell.compiler.types import Type, int64
 
@@ -83,6 +84,36 @@ class Generated(list[Any]):
     """The items of a generator expression. Python would give them only once."""
 
 
+class Listed(list[Any]):
+    """A list that the kernel made. Unlike a plain one it can carry `origins`, which `sharing.py` explains."""
+
+
+OUTSIDE: frozenset[Any] = frozenset({"outside"})
+
+
+def origins_of(value: list[Any]) -> frozenset[Any]:
+    return getattr(value, "origins", OUTSIDE)
+
+
+def owned(value: Any) -> Any:
+    """Mark a list, a vec or a mat as just made. Any other value passes through."""
+    if type(value) is list:
+        value = Listed(value)
+    if isinstance(value, Listed | Small):
+        for made in (value, *(value if isinstance(value, Mat) else ())):
+            vars(made)["origins"] = frozenset({object()})
+    return value
+
+
+@dataclass
+class Survey:
+    """What a trial run of the front end learns about a call. Arrays go by their `number`."""
+
+    operands: Sequence[Any]  # given, for their shapes
+    small_axes: dict[int, int] = field(default_factory=dict)  # how many last axes make a vec or a mat
+    read_outside: set[int] = field(default_factory=set)
+
+
 @dataclass(eq=False)
 class Frame:
     """The variables of one inlined call or comprehension."""
@@ -123,10 +154,15 @@ class Slot:
 _NUMBERS = (Value, int, float, Slot)
 _MEMORY = (Buffer, Array)
 _SEQUENCES = (tuple, list)
+MEMORY = (Buffer, Array, Chosen)
 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, _NUMBERS)
+
+
+def _class_of(value: Any) -> type:
+    return list if type(value) is Listed else type(value)
 
 
 def kind_of(value: Any) -> str:
@@ -135,8 +171,10 @@ def kind_of(value: Any) -> str:
         return str(value.type)
     if isinstance(value, Array | Chosen):
         return "a tensor"
+    if isinstance(value, Small):
+        return f"{type(value).__name__.lower()} of {' by '.join(map(str, value.shape))}"
     if isinstance(value, tuple | list):
-        return f"{type(value).__name__} of {len(value)}"
+        return f"{_class_of(value).__name__} of {len(value)}"
     return "None" if value is None else type(value).__name__
 
 
@@ -165,6 +203,11 @@ def children(tree: Any) -> Sequence[Any] | None:
 def rebuild(tree: Any, parts: Sequence[Any]) -> Any:
     if type(tree) is Chosen:
         return Chosen(parts[0], tree.candidates)
+    if isinstance(tree, Listed | Small):
+        made = list.__new__(type(tree))
+        made.extend(parts)
+        vars(made).update(vars(tree))
+        return made
     takes_fields = isinstance(tree, _MEMORY) or hasattr(tree, "_fields")
     return type(tree)(*parts) if takes_fields else type(tree)(parts)
 
@@ -189,7 +232,7 @@ def same(a: Any, b: Any) -> bool:
     """Whether two trees are equal, with 1, 1.0 and True all different."""
     if a is b:
         return True
-    if type(a) is not type(b) or (type(a) is Chosen and a.candidates != b.candidates):
+    if _class_of(a) is not _class_of(b) or (type(a) is Chosen and a.candidates != b.candidates):
         return False
     left, right = children(a), children(b)
     if left is None or right is None:
@@ -199,16 +242,19 @@ def same(a: Any, b: Any) -> bool:
 
 def join(a: Any, b: Any, common_type: Callable[[Any, Any], Type]) -> Any:
     """The template that can hold either tree."""
-    if same(a, b):
+    if a is b or (not isinstance(a, _SEQUENCES) and same(a, b)):
         return a
     if is_number(a) and is_number(b):
         return Slot(common_type(a, b))
     if isinstance(a, Array | Chosen) and isinstance(b, Array | Chosen):
         return Chosen(Slot(int64), tuple(dict.fromkeys((*candidates(a), *candidates(b)))))
     left, right = children(a), children(b)
-    if type(a) is not type(b) or left is None or right is None or len(left) != len(right):
+    if _class_of(a) is not _class_of(b) or left is None or right is None or len(left) != len(right):
         raise Unsupported(f"is {kind_of(a)} on one path and {kind_of(b)} on another")
-    return rebuild(a, [join(x, y, common_type) for x, y in zip(left, right)])
+    joined = rebuild(a, [join(x, y, common_type) for x, y in zip(left, right)])
+    if isinstance(joined, Listed | Small):
+        vars(joined)["origins"] = origins_of(a) | origins_of(b)
+    return joined
 
 
 def slots(template: Any, tree: Any) -> Iterator[tuple[Slot, Any]]:

@@ -10,8 +10,8 @@ from gradwell.compiler.frontend.draws import NeedsTicket
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.generators import take_ticket
-from gradwell.ops.user_kernels.arguments import Binder, Variant
-from gradwell.ops.user_kernels.forms import Form, kinds_of
+from gradwell.ops.user_kernels.arguments import Binder, Variant, kinds_of
+from gradwell.ops.user_kernels.forms import Form
 from gradwell.ops.user_kernels.gradients import run_recorded
 from gradwell.ops.user_kernels.overlaps import find_overlap
 from gradwell.ops.user_kernels.tickets import Drawing, with_ticket

@@ -16,17 +16,9 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.tensor import Tensor
 from gradwell.ops.user_kernels.arguments import Variant
 from gradwell.ops.user_kernels.translated import Translated, strides_of
 from gradwell.runtime.launch import Given, Launch
-
-
-def kinds_of(operands: Sequence[Any]) -> tuple[Any, ...]:
-    """What decides the kernel's IR: a dtype and a number of dimensions, or the class of a number."""
-    return tuple(
-        [(x._layout.dtype, x._layout.ndim) if isinstance(x, Tensor) else x.__class__ for x in operands]
-    )
 
 
 def signature_of(variant: Variant, kinds: Sequence[Any], checked: bool) -> list[Any]:
