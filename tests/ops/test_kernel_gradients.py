@@ -515,3 +515,17 @@ def test_random_numbers_are_the_same_in_the_gradient():
     x = random(100)
     out = into(jitter, 100)(x)
     np.testing.assert_allclose(gw.autograd.grad(out.sum(), x)[0].numpy(), (out / x).detach().numpy())
+
+
+@gw.kernel
+def folded_over_two_axes(x, out):
+    product, most = x[0, 0], x[0, 1]
+    for i, j in gw.parallel(x.shape[0], x.shape[1]):
+        product *= 1 + (x[i, j] - 0.55) / 50
+        most = max(most, x[i, j])
+    out[0], out[1] = product, most
+
+
+@pytest.mark.parametrize("rows", [3, 700])
+def test_a_product_and_a_maximum_over_two_axes_have_their_gradients(rows):
+    check(into(folded_over_two_axes, 2), random(rows, 40))

@@ -181,6 +181,12 @@ class Builder:
     def any(self, mask: Value) -> Value:
         return self.compute("any", mask, type=boolean) if mask.type.is_vector else mask
 
+    def all(self, conditions: Sequence[Value]) -> Value:
+        holds: Value = self.constant(True, boolean)
+        for condition in conditions:
+            holds = self.compute("and", holds, condition)
+        return holds
+
     def locate(
         self,
         start: Value,
@@ -213,14 +219,8 @@ class Builder:
 
     def are_inside(self, indices: Sequence[Value], shape: Sequence[Value]) -> Value:
         """Whether Python would take these indices."""
-        inside: Value = self.constant(True, boolean)
-        for index, size in zip(indices, shape):
-            for holds in (
-                self.compute("le", self.compute("neg", size), index),
-                self.compute("lt", index, size),
-            ):
-                inside = self.compute("and", inside, holds)
-        return inside
+        above = [self.compute("le", self.compute("neg", size), index) for index, size in zip(indices, shape)]
+        return self.all([*above, *[self.compute("lt", *pair) for pair in zip(indices, shape)]])
 
     def only_if(self, condition: Value, run: Callable[[], None]) -> None:
         if known(condition):

@@ -1,5 +1,8 @@
 """Finds the floats and the arrays that depend on an array which needs a gradient."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from gradwell.compiler import ir
 from gradwell.compiler.errors import KernelError, describe
 from gradwell.compiler.ir import Value
@@ -11,14 +14,27 @@ def find_active(body: ir.Block, roots: set[Value]) -> set[Value]:
     rules = {
         each for derived in ir.walk(body) if isinstance(derived, ir.Derived) for each in ir.walk(derived.rule)
     }
-    statements, active = [each for each in ir.walk(body) if each not in rules], set(roots)
-    flows = [flow for statement in statements for flow in _flows(statement)]
-    while found := {to for to, sources in flows if to not in active and not active.isdisjoint(sources)}:
-        active |= found
+    statements = [each for each in ir.walk(body) if each not in rules]
+    active = reached_from(roots, statements)
     for statement in statements:
         if problem := _obstacle(statement, active):
             raise KernelError(describe(statement.position, *problem))
     return active
+
+
+def reached_from(roots: Iterable[Value], statements: Iterable[ir.Statement]) -> set[Value]:
+    """The roots, and the floats and arrays that the statements make from them."""
+    users = defaultdict(list)
+    for statement in statements:
+        for to, sources in _flows(statement):
+            for source in sources:
+                users[source].append(to)
+    reached, pending = set(), list(roots)
+    while pending:
+        if (value := pending.pop()) not in reached:
+            reached.add(value)
+            pending += users[value]
+    return reached
 
 
 def _flows(statement: ir.Statement) -> list[tuple[Value, tuple[Value, ...]]]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, known
@@ -25,9 +24,7 @@ class Reversal(Replay):
     def __init__(self, tape: Tape, gradients: Mapping[Value, Part], active: set[Value]) -> None:
         super().__init__(tape.builder, tape.integers)
         self.tape, self.buffers, self.active = tape, gradients, active
-        self._histories: dict[
-            Loop, tuple[Value, list[Value]]
-        ] = {}  # the trips, and each carried value's tape
+        self._histories: dict[Loop, tuple[Value, list[Value]]] = {}  # trips, and each carried value's tape
 
     def statement(self, statement: ir.Statement) -> Sequence[Value]:
         if isinstance(statement, ir.Load) and statement.result not in self.tape.columns:
@@ -120,8 +117,7 @@ class Reversal(Replay):
                 problem = "a gradient rule can't read a tensor that the kernel writes."
                 raise KernelError(describe(each.position, problem, "Pass the value as an argument."))
         terms = self.block(derived.rule, self._filled(derived.results, seeds))
-        zeros = [builder.compute("eq", each, builder.constant(0, each.type)) for each in seeds if each]
-        is_zero = reduce(lambda a, b: builder.compute("and", a, b), zeros)
+        is_zero = builder.all([builder.compute("eq", s, builder.constant(0, s.type)) for s in seeds if s])
         return [builder.compute("select", is_zero, builder.constant(0, each.type), each) for each in terms]
 
     # Loops
@@ -140,9 +136,9 @@ class Reversal(Replay):
                 totals, read, self.reverse(loop.body, (index, *self.all(loop.initial)), seeds)
             )
 
-        start, stop, step = self.all((loop.start, loop.stop, loop.step))
-        options = {"schedule": loop.schedule, "reductions": ("add",) * len(read)}
-        self._add(found, read, builder.loop((start, stop, step), self._taken({}, read), body, **options))
+        bounds, zeros = (self[loop.start], self[loop.stop], self[loop.step]), self._taken({}, read)
+        sums = builder.loop(bounds, zeros, body, schedule=loop.schedule, reductions=("add",) * len(read))
+        self._add(found, read, sums)
         self._add(found, loop.initial, seeds)
 
     def _summed(self, totals: Sequence[Value], read: Sequence[Value], found: Gradients) -> list[Value]:

@@ -14,10 +14,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 
 from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock, fresh_like, known
+from gradwell.compiler.gradients.activity import reached_from
 from gradwell.compiler.gradients.replay import Part, Replay, trip_count
 from gradwell.compiler.ir import Value
 from gradwell.compiler.passes.affine import Affine, Integers
@@ -55,44 +56,44 @@ class Tape:
         for each in self.nesting.loops:
             if isinstance(each, ir.Store | ir.Accumulate):
                 writes[each.buffer].append(each)
+        parallel = [each for each in self.nesting.loops if isinstance(each, ir.For) and not is_serial(each)]
+        # What an inner loop folds into an outer one's variable is only a chunk's share, and means nothing.
+        shares = {
+            value for each in parallel for value in reached_from(each.body.parameters[1:], ir.walk(each.body))
+        }
         for each, loops in self.nesting.loops.items():
             if isinstance(each, ir.Load) and self.nesting.may_follow(each, writes[each.buffer]):
                 stage = self._find_stage(each, writes[each.buffer])
                 self._add_column(each.result, self.nesting.loops[stage.loop] if stage else loops, stage)
-            elif isinstance(each, ir.For) and not is_serial(each):
-                for result in each.results:
-                    if result.type.is_float:
-                        self._add_column(result, loops)
+        for loop in parallel:
+            for result in loop.results:
+                if result.type.is_float and result not in shares:
+                    self._add_column(result, self.nesting.loops[loop])
 
     def _add_column(self, value: Value, loops: tuple[Loop, ...], stage: _Stage | None = None) -> None:
         self.columns[value] = _Column(Value(value.type.pointer), loops, stage)
         for loop in loops:
-            if loop not in self.room:
-                bounds = (
-                    [*map(self._settle, (loop.start, loop.stop, loop.step))]
-                    if isinstance(loop, ir.For)
-                    else [None]
-                )
-                known_bounds = [each for each in bounds if each]
-                self.room[loop] = trip_count(self.builder, *known_bounds) if all(bounds) else Value(int64)
-                self.measured += [loop] * (not all(bounds))
+            if loop in self.room:
+                continue
+            if isinstance(loop, ir.For) and (bounds := self._settle_all((loop.start, loop.stop, loop.step))):
+                self.room[loop] = trip_count(self.builder, *bounds)
+            else:
+                self.room[loop] = Value(int64)
+                self.measured.append(loop)
+
+    def _settle_all(self, values: Sequence[Value]) -> list[Value] | None:
+        settled = [each for each in map(self._settle, values) if each]
+        return settled if len(settled) == len(values) else None
 
     def _settle(self, value: Value) -> Value | None:
         """The value at the top of the kernel, if it follows from the parameters alone."""
         if isinstance(value, ir.Constant):
             return value
         if value not in self._settled:
-            made = self.integers.definitions.get(value)
-            operands = (
-                [*map(self._settle, made.operands)]
-                if isinstance(made, ir.Compute) and made.operation != "detach"
-                else [None]
-            )
-            self._settled[value] = None
-            if isinstance(made, ir.Compute) and all(operands):
-                self._settled[value] = self.builder.compute(
-                    made.operation, *filter(None, operands), type=value.type
-                )
+            made, self._settled[value] = self.integers.definitions.get(value), None
+            is_pure = isinstance(made, ir.Compute) and made.operation != "detach"
+            if isinstance(made, ir.Compute) and is_pure and (operands := self._settle_all(made.operands)):
+                self._settled[value] = self.builder.compute(made.operation, *operands, type=value.type)
         return self._settled[value]
 
     def _find_stage(self, load: ir.Load, writes: Sequence[ir.Statement]) -> _Stage | None:
@@ -120,7 +121,8 @@ class Tape:
         self, replay: Replay, column: _Column, indices: Sequence[Value] = (), checked: bool = False
     ) -> Value:
         """Of the entry for the iterations that are being copied. Parallel ones lie side by side."""
-        builder, offset = self.builder, self.builder.constant(0)
+        builder = self.builder
+        offset: Value = builder.constant(0)
         loops = column.loops if column.stage else _storage_order(column.loops)
         for loop in loops:
             offset = builder.compute(
@@ -162,11 +164,7 @@ class Tape:
                 ]
                 builder.add(ir.Allocate(builder.position, column.data, _product(builder, sizes)))
             longest = _Recording(self, columns, measured).run()
-            fits = reduce(
-                lambda so_far, pair: builder.compute("and", so_far, builder.compute("le", *pair)),
-                zip(longest, room),
-                builder.constant(True, boolean),
-            )
+            fits = builder.all([builder.compute("le", *pair) for pair in zip(longest, room)])
             builder.add(ir.If(builder.position, (), fits, sweep, OpenBlock().close()))
             body = attempt.close([builder.compute("not", fits), *longest])
         if measured:
@@ -224,43 +222,34 @@ class _Recording(Replay):
         builder, results = self.builder, list[Value]()
         for value, column in self.columns.items() if isinstance(statement, Loop) else ():
             if column.stage and column.stage.loop is statement:
-                self._if_it_fits(column, lambda value=value: self._stage(value))
+                self._if_it_fits(column, partial(self._stage, value))
         if isinstance(statement, ir.Load):
-            part = (self.copies if statement.result in self.tape.columns else self.tape.kept)[
-                statement.buffer
-            ]
+            arrays = self.copies if statement.result in self.tape.columns else self.tape.kept
+            part = arrays[statement.buffer]
             results = [builder.load(part.data, self.offset_in(part, statement))]
         elif isinstance(statement, ir.Store | ir.Accumulate) and statement.buffer in self.copies:
             part = self.copies[statement.buffer]
-            builder.add(
-                type(statement)(
-                    statement.position, part.data, self.offset_in(part, statement), self[statement.value]
-                )
-            )
+            offset = self.offset_in(part, statement)
+            builder.add(type(statement)(statement.position, part.data, offset, self[statement.value]))
         else:
             results = list(super().statement(statement))
-        if statement in self.state:
-            count = (
-                trip_count(builder, *self.all((statement.start, statement.stop, statement.step)))
-                if isinstance(statement, ir.For)
-                else results[-1]
-            )
+        if isinstance(statement, ir.For) and statement in self.state:
+            count = trip_count(builder, *self.all((statement.start, statement.stop, statement.step)))
             self.state[statement] = builder.compute("max", self.state[statement], count)
+        elif statement in self.state:
+            self.state[statement] = builder.compute("max", self.state[statement], results[-1])
         for old, new in zip(ir.results_of(statement), results):
-            if (column := self.columns.get(old)) and not column.stage:
-                self._if_it_fits(
-                    column, lambda c=column, new=new: builder.store(c.data, self.tape.offset(self, c), new)
-                )
+            if old in self.columns and not self.columns[old].stage:
+                self._if_it_fits(self.columns[old], partial(self._record, self.columns[old], new))
         return results
 
     def _if_it_fits(self, column: _Column, write: Callable[[], None]) -> None:
-        builder, fits = self.builder, self.builder.constant(True, boolean)
-        for loop in column.loops:
-            if loop in self.state:
-                fits = builder.compute(
-                    "and", fits, builder.compute("lt", self.number_in(loop), self.tape.room[loop])
-                )
-        builder.only_if(fits, write)
+        builder, measured = self.builder, [loop for loop in column.loops if loop in self.state]
+        fits = [builder.compute("lt", self.number_in(loop), self.tape.room[loop]) for loop in measured]
+        builder.only_if(builder.all(fits), write)
+
+    def _record(self, column: _Column, value: Value) -> None:
+        self.builder.store(column.data, self.tape.offset(self, column), value)
 
     def _stage(self, value: Value, *indices: Value) -> None:
         builder, column, load = self.builder, self.columns[value], self.integers.definitions[value]

@@ -42,12 +42,15 @@ class _Chunker:
         values = [each if isinstance(each, Value) else self.builder.constant(each) for each in operands]
         return self.builder.compute(operation, *values)
 
+    def fold(self, operation: str, first: int, values: Sequence[Value]) -> Value:
+        return reduce(partial(self.do, operation), values, self.do("add", first, 0))
+
     def run(self, cost: Value, unit: int) -> None:
         """`cost` is the cycles of `unit` iterations, which stay together."""
         builder, do, loop = self.builder, self.do, self.loop
         units = do("floordiv", do("add", do("max", loop.stop, 0), unit - 1), unit)
         extents = {buffer: self._extent(places) for buffer, places in self.sharing.copied.items()}
-        copied = reduce(lambda total, each: do("add", total, each[1]), extents.values(), builder.constant(0))
+        copied = self.fold("add", 0, [length for _, length in extents.values()])
         least = do("max", do("mul", copied, _CYCLES_PER_COPIED_ELEMENT), _LEAST_CYCLES)
         least = do("add", do("floordiv", least, do("max", cost, 1)), 1)
         most = do("floordiv", units, least)
@@ -96,9 +99,7 @@ class _Chunker:
     def _most_chunks(self, band: Band, unit: int) -> Value:
         """So many that chunks which are two apart never meet, even if the last unit is nearly empty."""
         do, stop = self.do, self.loop.stop
-        step = reduce(
-            lambda a, b: do("mul", a, do("max", b, 1)), band.divisors or (), self.builder.constant(1)
-        )
+        step = self.fold("mul", 1, [do("max", each, 1) for each in band.divisors or ()])
         reach = do("add", do("floordiv", do("mul", step, band.spread + bool(band.divisors)), unit), 2)
         most = do("floordiv", do("floordiv", stop, unit), reach)
         for period in band.periods:
@@ -131,9 +132,8 @@ class _Chunker:
         is_first, start = do("eq", chunk, 0), do("mul", do("sub", chunk, 1), copies.length)
         zero, count = builder.constant(0, buffer.type.pointee), do("select", is_first, 0, copies.length)
         builder.repeat(count, lambda at: builder.store(copies.scratch, do("add", start, at), zero), "lanes")
-        return do("select", is_first, buffer, copies.scratch), do(
-            "select", is_first, 0, do("sub", start, copies.low)
-        )
+        shift = do("select", is_first, 0, do("sub", start, copies.low))
+        return do("select", is_first, buffer, copies.scratch), shift
 
     def _merge(self, buffer: Value, copies: _Copies, count: Value) -> None:
         builder, do = self.builder, self.do
@@ -142,13 +142,8 @@ class _Chunker:
 
         def merge_element(at: Value) -> None:
             def add_copy(copy: Value, total: Value) -> list[Value]:
-                return [
-                    do(
-                        "add",
-                        total,
-                        builder.load(copies.scratch, do("add", do("mul", copy, copies.length), at)),
-                    )
-                ]
+                offset = do("add", do("mul", copy, copies.length), at)
+                return [do("add", total, builder.load(copies.scratch, offset))]
 
             (total,) = builder.loop((builder.constant(0), count, builder.constant(1)), [zero], add_copy)
             add = ir.Accumulate(builder.position, buffer, do("add", copies.low, at), total)
@@ -159,12 +154,8 @@ class _Chunker:
             stop = do("min", do("add", start, _MERGED_AT_ONCE), copies.length)
             builder.repeat(stop, merge_element, "lanes", start=start)
 
-        blocks = do(
-            "select",
-            do("eq", count, 0),
-            0,
-            do("floordiv", do("add", copies.length, _MERGED_AT_ONCE - 1), _MERGED_AT_ONCE),
-        )
+        blocks = do("floordiv", do("add", copies.length, _MERGED_AT_ONCE - 1), _MERGED_AT_ONCE)
+        blocks = do("select", do("eq", count, 0), 0, blocks)
         builder.repeat(blocks, merge_block, "threads", do("mul", count, _MERGED_AT_ONCE // 4))
 
     def _reduce(self, partials: Sequence[Value], chunks: Value) -> None:

@@ -54,26 +54,23 @@ class _Promotion(Copier):
                 self._add(access, place, self.state.pop(key))
         return results
 
-    def _find_elements(self, loop: ir.For) -> dict[Any, tuple[ir.Access, ir.Locate]]:
+    def _find_elements(self, loop: ir.For) -> dict[Any, tuple[ir.Load | ir.Accumulate, ir.Locate]]:
         inner, found = ir.defined_in(loop.body), {}
         accesses = [each for each in ir.walk(loop.body) if isinstance(each, ir.Access)]
         kinds = {(each.buffer, type(each)) for each in accesses}
         for access in accesses:
-            place, is_alone = self.integers.place_of(access), sum(b is access.buffer for b, _ in kinds) == 1
-            is_fixed = place is not None and inner.isdisjoint((access.buffer, *ir.operands_of(place)))
-            if (
-                place
-                and is_fixed
-                and is_alone
-                and not (isinstance(access, ir.Store) or access in self.elements)
-            ):
+            place = self.integers.place_of(access)
+            if place is None or isinstance(access, ir.Store) or access in self.elements:
+                continue
+            is_alone = sum(buffer is access.buffer for buffer, _ in kinds) == 1
+            if is_alone and inner.isdisjoint((access.buffer, *ir.operands_of(place))):
                 self.elements[access] = key = loop, access.buffer, ir.operands_of(place)
                 found[key] = access, place
         return found
 
     def _offset(self, place: ir.Locate) -> Value:
-        axes = map(self.all, (place.indices, place.shape, place.strides))
-        return self.builder.locate(self[place.start], *axes, checked=False)
+        indices, shape, strides = map(self.all, (place.indices, place.shape, place.strides))
+        return self.builder.locate(self[place.start], indices, shape, strides, checked=False)
 
     def _load(self, access: ir.Load, place: ir.Locate) -> Value:
         """The loop may never come to the load, so its indices may be anything."""
