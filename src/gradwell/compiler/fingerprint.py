@@ -17,6 +17,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from gradwell.compiler.debugging import is_debugger
 from gradwell.compiler.errors import KernelError
 from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, file_source, kernel_body, names_in
 from gradwell.compiler.types import Type
@@ -71,7 +72,7 @@ def _text_digest(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _globals_read(code: CodeType) -> tuple[tuple[str, ...], ...]:
+def globals_read(code: CodeType) -> tuple[tuple[str, ...], ...]:
     """Each global with the attributes after it, as ("np", "pi"): `v.sum()` must not bring in `np.sum`."""
     paths: list[list[str]] = []
     path: list[str] = []
@@ -82,7 +83,7 @@ def _globals_read(code: CodeType) -> tuple[tuple[str, ...], ...]:
             path.append(each.argval)
         elif each.opname != "EXTENDED_ARG":
             path = []
-    inner = [path for each in code.co_consts if isinstance(each, CodeType) for path in _globals_read(each)]
+    inner = [path for each in code.co_consts if isinstance(each, CodeType) for path in globals_read(each)]
     # pytest rewrites `assert` to use globals that no source can name.
     return tuple(path for path in dict.fromkeys([*map(tuple, paths), *inner]) if path[0].isidentifier())
 
@@ -129,7 +130,9 @@ class Walk:
 
     def _visit_first_time(self, value: Any) -> None:
         self.parts.append("array" if is_array(value) else type(value).__qualname__)
-        if isinstance(value, _COLLECTIONS):
+        if is_debugger(value):  # it can reach most of Python
+            self.parts.append("debugger")
+        elif isinstance(value, _COLLECTIONS):
             self.visit(self.read(tuple, value))
         elif isinstance(value, dict):
             self.visit(self.read(tuple, value.items()))
@@ -188,7 +191,7 @@ class Walk:
             (*(self.read(getattr, function, each) for each in ("__defaults__", "__kwdefaults__")), rule)
         )
         self._names.update(names_in(code))
-        for path in _globals_read(code):
+        for path in globals_read(code):
             self._visit_global(function.__globals__, *path)
 
     def _visit_global(self, variables: dict[str, Any], name: str, *attributes: str) -> None:

@@ -118,7 +118,7 @@ def bitcast(value: Number, type: Type) -> Number:
 
 def type_of(value: Number) -> Type:
     """The scalar type of a value, or of its lanes. It is known at compile time."""
-    return SCALAR_TYPES[np.asarray(value).dtype.name]
+    return SCALAR_TYPES[np.result_type(value).name]
 
 
 def instruction(operation: str, *operands: Number) -> Number:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwell.compiler.debugging import is_interpreting
 from gradwell.core.modes import modes
 from gradwell.core.notices import warn
 from gradwell.graph.cache import GraphCache, sizes_of
@@ -22,6 +23,11 @@ from gradwell.graph.specs import TensorSpec
 from gradwell.ops.creation import as_tensor, zeros
 
 _EXAMPLE_SIZE = 8  # for a size that a spec leaves open
+
+
+def _runs_eagerly() -> bool:
+    """A graph is machine code throughout, so it has no place for an interpreted kernel."""
+    return modes.runs_eagerly or is_interpreting()
 
 
 class _Shared:
@@ -73,7 +79,7 @@ class CapturedFunction:
         shared, function = self._shared, self.__wrapped__
         if modes.capture:
             return modes.capture.converted(function)(*args, **kwargs)
-        if not (shared.signature or shared.takes_arrays or shared.has_given_up or modes.runs_eagerly):
+        if not (shared.signature or shared.takes_arrays or shared.has_given_up or _runs_eagerly()):
             result = shared.cache.run(function, args, kwargs, ())
             if type(result) is not Miss:
                 return result
@@ -97,7 +103,7 @@ class CapturedFunction:
 
     def _run(self, call: Call) -> Any:
         shared = self._shared
-        if not (shared.has_given_up or modes.runs_eagerly):
+        if not (shared.has_given_up or _runs_eagerly()):
             run = functools.partial(shared.cache.run, call.function, call.args, call.kwargs, sizes_of(call))
             if type(result := run()) is not Miss:
                 return result

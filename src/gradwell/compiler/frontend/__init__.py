@@ -7,7 +7,7 @@ Reading order: `values.py`, `expressions.py`, `assignment.py`, `control_flow.py`
 `subroutines.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ def translate(
     is_users: bool,
     keeps_rules: bool = False,
     survey: Survey | None = None,
+    make_evaluator: Callable[..., Statements] = Statements,
 ) -> ir.Function:
     """The IR of `function` called on `signature`: trees of constants and `Parameter`s.
 
@@ -65,7 +66,7 @@ def translate(
     code = function.__code__
     position = ir.Position(code.co_filename, code.co_name, code.co_firstlineno)
     builder, subroutines = Builder(position), Subroutines()
-    evaluator = Statements(builder, target, float64 if is_double else float32, is_users, subroutines)
+    evaluator = make_evaluator(builder, target, float64 if is_double else float32, is_users, subroutines)
     evaluator.keeps_rules, evaluator.numbers.survey = keeps_rules, survey
     if extras.outside:
         found = Reach(function, tuple(signature), extras.keywords).found

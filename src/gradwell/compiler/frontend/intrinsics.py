@@ -12,6 +12,7 @@ from typing import Any
 
 from gradwell.compiler import ir, language, maths, small
 from gradwell.compiler.builder import known
+from gradwell.compiler.debugging import allow_debugger, is_debugger
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import draws, memory, text
 from gradwell.compiler.frontend.expressions import Expressions
@@ -31,6 +32,8 @@ _INTRINSICS: dict[Any, Intrinsic] = {}
 def find_intrinsic(function: Any) -> Intrinsic | None:
     if isinstance(function, Type):
         return partial(_cast, function)
+    if is_debugger(function):
+        return allow_debugger
     if isinstance(function, MethodType | BuiltinFunctionType) and isinstance(function.__self__, _RECORDS):
         return partial(_at_compile_time, function)
     if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):

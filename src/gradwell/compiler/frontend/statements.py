@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import importlib
 import inspect
 from collections import ChainMap
 from collections.abc import Callable, Sequence
@@ -184,6 +185,8 @@ class Statements(ControlFlow):
                 self.assign(target, self.evaluate(node))
             case ast.Pass() | ast.AnnAssign():
                 pass
+            case ast.Import(names=[ast.alias(name="pdb", asname=None)]):
+                self.frame.variables["pdb"] = importlib.import_module("pdb")
             case ast.AugAssign():
                 self.augment(statement)
             case ast.If(test=test, body=body, orelse=orelse):

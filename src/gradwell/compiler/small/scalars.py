@@ -7,6 +7,8 @@ from gradwell.compiler.language import Number, gradient_of, select
 
 def apply(name: str, x: Number) -> Number:
     """The function of this name in `compiler.maths`. An error gives NaN or infinity."""
+    if hasattr(x, "apply"):  # a number of an interpreted kernel
+        return x.apply(name)
     with np.errstate(all="ignore"):
         result = getattr(np, name)(x * 1.0)
     return result if isinstance(x, np.floating) else result.item()

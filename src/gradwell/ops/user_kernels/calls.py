@@ -6,13 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from gradwell.compiler.debugging import is_interpreting
 from gradwell.compiler.frontend.draws import NeedsTicket
+from gradwell.core import dtypes
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
+from gradwell.ops.creation import zeros
 from gradwell.ops.generators import take_ticket
 from gradwell.ops.user_kernels.arguments import Binder, Variant, kinds_of
 from gradwell.ops.user_kernels.forms import Form
 from gradwell.ops.user_kernels.gradients import run_recorded
+from gradwell.ops.user_kernels.interpreter import InterpretedForm
+from gradwell.ops.user_kernels.listings import listing
 from gradwell.ops.user_kernels.overlaps import find_overlap
 from gradwell.ops.user_kernels.tickets import Drawing, with_ticket
 from gradwell.runtime.kernel import Kernel
@@ -33,16 +38,16 @@ class UserKernel:
         self._forms: dict[tuple[Any, ...], Form] = {}
         functools.update_wrapper(self, function)
 
-    def _form_of(self, variant: Variant, operands: Sequence[Any]) -> Form:
+    def _form_of(self, variant: Variant, operands: Sequence[Any], make: type[Form]) -> Form:
         kinds, target = kinds_of(operands), current_target()
-        key = variant, kinds, target.name
+        key = variant, kinds, target.name, make
         if (form := self._forms.get(key)) is None:
             if len(self._forms) >= _REMEMBERED_FORMS:
                 self._forms.clear()
             try:
-                form = Form(variant, kinds, target, self._check_bounds)
+                form = make(variant, kinds, target, self._check_bounds)
             except NeedsTicket:
-                form = Form(*with_ticket(variant, kinds), target, self._check_bounds)
+                form = make(*with_ticket(variant, kinds), target, self._check_bounds)
             self._forms[key] = form
         return form
 
@@ -53,7 +58,7 @@ class UserKernel:
             modes.capture.note_histories([*tensors.values()])
         if any(not tensor.is_cpu for tensor in tensors.values()):
             raise RuntimeError(f"`{self.__name__}` got a tensor on meta, which has no data to compute on.")
-        form = self._form_of(variant, operands)
+        form = self._form_of(variant, operands, InterpretedForm if is_interpreting() else Form)
         for at in form.written:
             if problem := find_overlap(tensors[at], [each for other, each in tensors.items() if other != at]):
                 raise RuntimeError(
@@ -66,6 +71,31 @@ class UserKernel:
         else:
             form.run(operands)
 
+    def ir(self, /, *arguments: Any, gradient: bool = False, **keywords: Any) -> str:
+        """The kernel IR of a call, before any pass, as text. The call isn't run.
+
+        With `gradient`, it is that of the reverse kernel, for the tensors that require a gradient.
+        """
+        return self._listing(arguments, keywords, gradient, is_assembly=False)
+
+    def assembly(self, /, *arguments: Any, gradient: bool = False, **keywords: Any) -> str:
+        """As `ir`, but the assembly that the call would run on this machine."""
+        return self._listing(arguments, keywords, gradient, is_assembly=True)
+
+    def _listing(
+        self, arguments: Sequence[Any], keywords: dict[str, Any], is_gradient: bool, is_assembly: bool
+    ) -> str:
+        if is_gradient and self.gradient_rule:
+            raise RuntimeError(
+                f"`{self.__name__}` has a gradient rule, so no reverse kernel is made for it. "
+                "List the kernels that the rule calls."
+            )
+        variant, operands = self._binder.bind(arguments, keywords)
+        form = self._form_of(variant, operands, Form)
+        if isinstance(form.variant, Drawing):
+            operands.append(zeros(2, dtype=dtypes.int64))  # a real ticket would advance the generator
+        return listing(form, operands, is_gradient, is_assembly)
+
 
 @overload
 def kernel(function: Callable[..., None], /) -> UserKernel: ...
@@ -76,6 +106,8 @@ def kernel(function: Callable[..., None] | None = None, /, *, check_bounds: bool
 
     It writes its results into its tensors. `for i in gw.parallel(n)` is a loop whose iterations are
     independent. An index out of range raises `IndexError`, unless `check_bounds` is False.
+
+    With GRADWELL_INTERPRET=1 it runs as plain Python, where `breakpoint()` stops and a race raises.
     """
     decorate = functools.partial(UserKernel, check_bounds=check_bounds)
     return decorate if function is None else decorate(function)
