@@ -172,3 +172,126 @@ def test_an_input_that_does_not_fit_raises_with_its_name(arguments, error, words
     function = gw.function(lambda x, labels: x, [Spec(("n", 3), name="image"), Spec(("n",), gw.int64)])
     with pytest.raises(error, match=words):
         function(*arguments)
+
+
+ROWS = [Spec(("n", 2))]
+
+
+def _write_the_items_of_a_list(xs):
+    for row in list(xs):
+        row.mul_(2)
+    return xs
+
+
+def _write_an_item(xs):
+    items = [row * 2 for row in xs]
+    items[-1].add_(1)
+    return gw.stack(items)
+
+
+def _write_a_slices_items(xs):
+    items = [row * 2 for row in xs]
+    for item in items[1:]:
+        item.zero_()
+    return gw.stack(items)
+
+
+def _write_the_source_of_an_item(xs):
+    last = list(xs)[-1]
+    xs.zero_()
+    return last
+
+
+def _write_the_last_appended(xs):
+    state, items = gw.zeros(2), []
+    for row in xs:
+        state = state + row
+        items.append(state)
+    state.add_(1)
+    return gw.stack(items)
+
+
+def _append_one_tensor_again_and_again(xs):
+    state, items = gw.zeros(2), []
+    for row in xs:
+        state += row
+        items.append(state)
+    return gw.stack(items)
+
+
+def _append_a_view_of_the_state(xs):
+    state, items = gw.zeros(2), []
+    for row in xs:
+        state.add_(1)
+        state = state + row
+        items.append(state[0])
+    return gw.stack(items)
+
+
+def _use_an_iterator_twice(xs):
+    pairs = enumerate(xs)
+    return sum(row for _, row in pairs) + sum(row for _, row in pairs)
+
+
+def _use_a_generator_twice(xs):
+    doubled = (row * 2 for row in xs)
+    return sum(doubled) + sum(doubled)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (_write_the_items_of_a_list, "item of a list"),
+        (_write_an_item, "item of a list"),
+        (_write_a_slices_items, "item of a list"),
+        (_write_the_source_of_an_item, "item of a list"),
+        (_write_the_last_appended, "item of a list"),
+        (_append_one_tensor_again_and_again, "item of a list"),
+        (_append_a_view_of_the_state, "item of a list"),
+        (_use_an_iterator_twice, "enumerate has been used"),
+        (_use_a_generator_twice, "generator has been used"),
+    ],
+)
+def test_what_a_sequence_of_named_length_cannot_repeat_is_refused(function, words):
+    with pytest.raises(gw.CaptureError, match=words):
+        gw.function(function, ROWS)(gw.ones(3, 2))
+
+
+def test_a_list_of_named_length_behaves_as_a_list():
+    def function(xs):
+        state, items = gw.zeros(2), []
+        for row in xs:
+            state += row
+            items.append(state.clone())
+        stacked = gw.stack(items)
+        items.append(state)
+        state.add_(1)
+        kinds = isinstance(items, list), type(items) is list, isinstance(range(len(xs)), list)
+        return stacked, gw.stack(items.copy()), sum(row.int() for row in xs), kinds
+
+    check(function, (gw.ones(3, 2),), (gw.ones(1, 2),), input_signature=ROWS)
+
+
+def test_a_strided_argument_is_copied_only_where_nobody_can_tell():
+    def write_then_read(a, b):
+        a.data.add_(1)
+        return b * 1
+
+    captured = gw.function(write_then_read, ROWS * 2)
+    for arguments in (lambda x: (x.T, x), lambda x: (x, x.T), lambda x: (x.T, x.T), lambda x: (x, x)):
+        x = gw.zeros(2, 2)
+        assert captured(*arguments(x)).tolist() == x.tolist() == [[1, 1], [1, 1]]
+    captured = gw.function(write_then_read, ROWS * 2)
+    for n in (3, 4, 5):
+        assert captured(gw.zeros(n, 2), gw.ones(2, n).T).tolist() == [[1, 1]] * n
+    assert captured.capture_count == 1
+
+    x = gw.zeros(2, 2).T
+    gw.function(lambda a: a[0], ROWS)(x).add_(1)
+    assert x.tolist() == [[1, 1], [0, 0]] and gw.function(lambda a: a, ROWS)(x) is x
+
+
+def test_a_strided_argument_that_is_written_under_another_name_raises():
+    state = gw.zeros(2, 2)
+    with pytest.raises(RuntimeError, match="under another name"):
+        gw.function(lambda a: state.add_(1) + a, ROWS)(state.T)

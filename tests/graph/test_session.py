@@ -105,3 +105,27 @@ def test_misuse_has_clear_errors():
             gw.Session(gw.Graph()).run(fetch)
     with pytest.raises(TypeError, match="fetch must be a tensor"):
         gw.Session(gw.Graph()).run("x")
+
+
+def test_a_second_derivative_is_right_beside_a_branch_and_refused_through_one():
+    with gw.Graph().as_default() as graph:
+        x = gw.placeholder(gw.float32, name="x")
+        chosen = gw.cond(x > 0, lambda: x * x, lambda: -x)
+        (slope,) = gw.gradients(x**3, [x])
+        (curvature,) = gw.gradients(slope + x, [x])
+        (through,) = gw.gradients(chosen, [x])
+        with pytest.raises(gw.CaptureError, match="can't be differentiated again"):
+            gw.gradients(through + x, [x])
+    assert gw.Session(graph).run([curvature, through], {x: 2.0}) == [13, 4]
+
+
+def test_giving_an_outside_tensor_other_data_raises_and_a_write_lands():
+    w = gw.ones(2)
+    with gw.Graph().as_default() as graph:
+        w.data -= 3
+        total = w.sum()
+    assert gw.Session(graph).run(total) == -4 and w.tolist() == [-2, -2]
+    with graph.as_default():
+        w.data = w * 2
+    with pytest.raises(NotImplementedError, match=r"other `\.data`"):
+        gw.Session(graph).run(total)

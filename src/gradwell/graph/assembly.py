@@ -11,7 +11,7 @@ from typing import Any
 from gradwell.core.layout import Layout
 from gradwell.graph import ir
 from gradwell.graph.errors import Place
-from gradwell.graph.memory_plan import bytes_of
+from gradwell.graph.ir import bytes_of
 from gradwell.graph.symbols import Number, compute, factors_of, kind_of, substitute, terms_of
 from gradwell.kernels import driver
 from gradwell.kernels.driver import ZERO

@@ -63,6 +63,7 @@ class GraphCache:
         self.name = name
         self.entries: tuple[Entry, ...] = ()  # the last used first
         self.capture_count = 0
+        self.exposed: frozenset[int] = frozenset()  # by any of its graphs
         self.lock = threading.RLock()  # around capturing
         self._loose: set[Path] = set()  # where floats have changed
         self._reasons: Counter[str] = Counter()
@@ -78,7 +79,7 @@ class GraphCache:
                     if entry is not self.entries[0]:
                         self.entries = (entry, *(each for each in self.entries if each is not entry))
                     return result
-        return _NO_GRAPH
+        return NO_GRAPH
 
     def why_not(self, call: Call) -> str:
         """Why the last graph doesn't serve a call."""
@@ -97,6 +98,7 @@ class GraphCache:
             closest = min(misses, key=lambda found: sum(path is None for _, path in found), default=[])
             self._loose.update(path for _, path in closest if path)
             captured, makes_state = self._capture(call)
+            self.exposed |= captured.exposed
             self.entries = (Entry(captured), *self.entries[: MOST_GRAPHS - 1])
             self.capture_count += 1
         for miss, _ in closest[:1]:
@@ -116,7 +118,7 @@ class GraphCache:
             else:
                 if not _unfit_sizes(captured, sizes_by_serial(captured, sizes)):
                     return captured, makes_state
-        return capture(replace(call, described=None), self._loose)
+        return capture(replace(call, names_sizes=False), self._loose)
 
     def _count_reason(self, miss: Miss) -> None:
         self._reasons[miss.subject] += 1
@@ -129,7 +131,7 @@ class GraphCache:
             )
 
 
-_NO_GRAPH = Miss("the call", "has no graph")
+NO_GRAPH = Miss("the call", "has no graph")
 
 
 def _why_not(captured: Captured, call: Call) -> list[tuple[Miss, Path | None]]:
@@ -146,7 +148,7 @@ def _why_not(captured: Captured, call: Call) -> list[tuple[Miss, Path | None]]:
             )
             for each in mismatches
         ]
-        return reasons or [(_NO_GRAPH, None)]
+        return reasons or [(NO_GRAPH, None)]
     sizes = sizes_by_serial(captured, sizes_of(call))
     miss = _unfit_sizes(captured, sizes) or make_checker(captured, sizes)(found)
     return [(miss, None)] if miss else []

@@ -37,6 +37,7 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     described: Described | None = None
+    names_sizes: bool = True  # False to capture for this call's sizes alone
 
 
 def settings() -> tuple[Any, ...]:
@@ -54,14 +55,13 @@ class Captured:
     body: ir.Body
     outcome: Outcome
     backward: Backward | None
-    residuals: list[
-        Any
-    ]  # for each of the backward graph's, a buffer or where the number is among the outputs
+    residuals: list[Any]  # of the backward graph: each a buffer, or where the number is among the outputs
     guards: Guards
     floats: list[Number]
     sizes: dict[Dimension, Number]
     assumptions: Assumptions
     settings: tuple[Any, ...]
+    exposed: set[int]  # which of the tensors that have specs it writes or hands out
 
     @cached_property
     def optimized(self) -> ir.Body:
@@ -117,7 +117,7 @@ def _trace_call(call: Call, loose: Collection[Path]) -> tuple[Captured | None, W
         return make
 
     with trace.active():
-        sizes = _name_sizes(trace, call.described) if call.described else {}
+        sizes = _name_sizes(trace, call.described) if call.described and call.names_sizes else {}
         watcher = Watcher(
             call.function, call.args, call.kwargs, trace.adopt, {each: stand_in(each) for each in loose}
         )
@@ -150,12 +150,15 @@ def _trace_call(call: Call, loose: Collection[Path]) -> tuple[Captured | None, W
     grads = {id(shadow.old_grad.tensor) for shadow in outcome.shadows if shadow.old_grad}
     wanted = [None if id(each) in grads and not watcher.is_outside(each) else each for each in tensors]
     guards = watcher.finish([*wanted, *floats, *outcome.objects])
+    shown, described = set(outcome.exposed()), call.described.tensors if call.described else ()
+    exposed = {at for at, (tensor, _, _) in enumerate(described) if tensor in shown}
     outcome.settle()
     inputs = [each.buffer for each in sorted(outcome.inputs, key=lambda each: not each.is_written)]
     body = trace.body(trace.root, [*inputs, *floats], outputs)
-    return Captured(
-        body, outcome, backward, residuals, guards, floats, sizes, trace.assumptions, before
-    ), watcher
+    captured = Captured(
+        body, outcome, backward, residuals, guards, floats, sizes, trace.assumptions, before, exposed
+    )
+    return captured, watcher
 
 
 def _finish(

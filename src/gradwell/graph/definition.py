@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gradwell.core.autograd import engine
+from gradwell.core.autograd.nodes import edge_of
 from gradwell.core.dtypes import DType
 from gradwell.core.modes import modes, no_grad
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.errors import refusal
+from gradwell.graph.gradients import as_last_derivative, has_control
 from gradwell.graph.passes.simplify import remove_dead_code
-from gradwell.graph.scopes import Cell, TracedStorage, tensor_on
+from gradwell.graph.scopes import Cell, TracedStorage, is_same_place, tensor_on
 from gradwell.graph.services import FullTrace
 from gradwell.graph.specs import Dimension, TensorSpec, named_layout
 from gradwell.graph.symbols import Number
@@ -66,6 +68,15 @@ class Definition(FullTrace):
         """The variables, and the other real tensors that the graph reads."""
         return {shadow.input: shadow.tensor for shadow in self.shadows.values() if shadow.twin is not None}
 
+    def require_no_moves(self) -> None:
+        """A run writes into outside tensors where they are, and gives none of them other memory."""
+        for shadow in self.shadows.values():
+            if shadow.twin is not None and not is_same_place(shadow.twin, shadow.start):
+                raise NotImplementedError(
+                    f"The graph gives an outside tensor, of {shadow.start._layout}, another shape or other "
+                    "`.data`, which a Session can't do. Write into it with `copy_`, or assign to a Variable."
+                )
+
     def whole(self) -> tuple[ir.Body, Mapping[ir.Buffer, str]]:
         names = {buffer: each.name for buffer, each in self.placeholders.items()}
         names.update(
@@ -101,7 +112,14 @@ def placeholder(dtype: DType, shape: Sequence[int | str | None] = (), name: str 
 
 
 def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> list[Tensor | None]:
-    """The gradient of the sum of `ys`, weighted by `grad_ys`, for each of `xs`; None where there is none."""
+    """The gradient of the sum of `ys`, weighted by `grad_ys`, for each of `xs`; None where there is none.
+
+    It can be differentiated again, unless it passes through a branch or a loop on a tensor's value.
+
+    >>> x = gw.Variable(3.0)
+    >>> gw.gradients(x * x, [x])[0].item()
+    6.0
+    """
     ys, xs = ([each] if isinstance(each, Tensor) else list(each) for each in (ys, xs))
     weights = [grad_ys] if isinstance(grad_ys, Tensor) else grad_ys or [None] * len(ys)
     pairs = [
@@ -112,13 +130,11 @@ def gradients(ys: Any, xs: Any, grad_ys: Any = None) -> list[Tensor | None]:
     wanted = [x for x in xs if x.requires_grad]
     if not pairs or not wanted:
         return [None] * len(xs)
-    has_loops = modes.capture and any(
-        map(ir.blocks_of, modes.capture.root.nodes)
-    )  # which have one derivative
     outputs, seeds = zip(*pairs)
-    found = iter(
-        engine.grad(outputs, wanted, seeds, retain_graph=True, create_graph=not has_loops, allow_unused=True)
-    )
+    roots = [edge_of(each) for each in (*outputs, *seeds)]
+    is_last = has_control(roots)
+    sums = engine.grad(outputs, wanted, seeds, retain_graph=True, create_graph=not is_last, allow_unused=True)
+    found = iter([as_last_derivative(each, roots) if is_last and each is not None else each for each in sums])
     return [next(found) if x.requires_grad else None for x in xs]
 
 
@@ -152,6 +168,7 @@ class Variable(Tensor):
         return self.detach().numpy().copy()
 
     def assign(self, value: Any) -> Tensor:
+        """Give it a value of its own shape and dtype, and return the new value."""
         value = value if isinstance(value, Tensor) else tensor(value, dtype=self.dtype)
         if value.dtype is not self.dtype or value.ndim != self.ndim or value.shape != self.shape:
             raise ValueError(
@@ -169,9 +186,11 @@ class Variable(Tensor):
             return self.copy_(value)
 
     def assign_add(self, delta: Any) -> Tensor:
+        """Assign its value plus `delta`."""
         return self.assign(self.detach() + self._as_delta(delta))
 
     def assign_sub(self, delta: Any) -> Tensor:
+        """Assign its value minus `delta`."""
         return self.assign(self.detach() - self._as_delta(delta))
 
     def _as_delta(self, delta: Any) -> Tensor:

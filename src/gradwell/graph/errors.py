@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import linecache
+import os
 import sys
 import traceback
 from types import FrameType, TracebackType
 from typing import NamedTuple
 
+_STANDARD_FOLDER = os.path.dirname(linecache.__file__) + os.sep
 _LIBRARIES = ("gradwell", "keras", "keras_gradwell", "numpy")
 # These do Python's own work for rewritten code, so what they ask of a number, the user asks.
 _FOR_USER = ("gradwell.graph.rewriting.conditions", "gradwell.graph.rewriting.builtin_forms")
@@ -22,14 +24,22 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-def is_users(module: str) -> bool:
+def is_standard(package: str) -> bool:
+    """Whether a top-level module is Python's own. A user's `trace.py` or `code/` has only the name."""
+    if package not in sys.stdlib_module_names or package == "__main__":
+        return False
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)
+
+
+def is_users(module: str | None) -> bool:
     """Whether a module is none of Gradwell's, NumPy's or the standard library's."""
-    package = module.partition(".")[0]
-    return package not in _LIBRARIES and (package == "__main__" or package not in sys.stdlib_module_names)
+    package = (module or "__main__").partition(".")[0]
+    return package not in _LIBRARIES and not is_standard(package)
 
 
 def asks_as_user(frame: FrameType) -> bool:
-    return is_users(frame.f_globals.get("__name__") or "__main__")
+    return is_users(frame.f_globals.get("__name__"))
 
 
 def asks_for_user(frame: FrameType) -> bool:

@@ -12,13 +12,13 @@ import numpy as np
 from gradwell.compiler.debugging import is_interpreting
 from gradwell.core.modes import modes
 from gradwell.core.notices import warn
-from gradwell.graph.cache import GraphCache, sizes_of
+from gradwell.graph.cache import NO_GRAPH, GraphCache, sizes_of
 from gradwell.graph.capture import Call
 from gradwell.graph.errors import CaptureError
 from gradwell.graph.graph import Graph
 from gradwell.graph.nests import map_leaves
 from gradwell.graph.runner import Miss
-from gradwell.graph.signatures import Signature
+from gradwell.graph.signatures import Described, Signature
 from gradwell.graph.specs import TensorSpec
 from gradwell.ops.creation import as_tensor, zeros
 
@@ -35,6 +35,9 @@ class _Shared:
 
     def __init__(self, name: str, signature: Signature | None, is_strict: bool) -> None:
         self.cache, self.signature, self.is_strict = GraphCache(name), signature, is_strict
+        self.strided_cache = GraphCache(
+            name
+        )  # for the calls whose arguments can't be copied to fit the specs
         self.has_given_up = False
         self.takes_arrays = False  # set once a call has had one, so that other functions never look
 
@@ -56,7 +59,7 @@ class CapturedFunction:
     @property
     def capture_count(self) -> int:
         """How many graphs it has captured."""
-        return self._shared.cache.capture_count
+        return self._shared.cache.capture_count + self._shared.strided_cache.capture_count
 
     def __get__(self, instance: Any, owner: type | None = None) -> CapturedFunction:
         if instance is None or isinstance(self.__wrapped__, MethodType):
@@ -84,10 +87,9 @@ class CapturedFunction:
             if type(result) is not Miss:
                 return result
         call = self._prepare(args, kwargs)
-        result = self._run(call)
-        if call.described:
-            call.described.write_back()
-        return result
+        if call.described and call.described.originals:
+            return self._run_strided(call, call.described)
+        return self._run(shared.cache, call)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         shared, described = self._shared, None
@@ -101,29 +103,53 @@ class CapturedFunction:
             )
         return Call(self.__wrapped__, args, kwargs, described)
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, cache: GraphCache, call: Call, suits: Callable[[], bool] | None = None) -> Any:
+        """Given `suits`, it runs a new graph only if that then holds, and gives a `Miss` for an eager run."""
         shared = self._shared
         if not (shared.has_given_up or _runs_eagerly()):
-            run = functools.partial(shared.cache.run, call.function, call.args, call.kwargs, sizes_of(call))
+            run = functools.partial(cache.run, call.function, call.args, call.kwargs, sizes_of(call))
             if type(result := run()) is not Miss:
                 return result
-            try:
-                _, makes_state = shared.cache.find_or_capture(call)
-            except CaptureError as error:
-                if shared.is_strict:
-                    raise
-                shared.has_given_up = True
-                warn(f"`{shared.cache.name}` can't be captured, and runs eagerly.\n{error}")
-            else:
-                if not makes_state:
-                    result = run()
-                    if type(result) is Miss:
-                        raise RuntimeError(
-                            f"What `{shared.cache.name}` reads changed while it was being captured: "
-                            f"{shared.cache.why_not(call)}."
-                        )
-                    return result
-        return call.function(*call.args, **call.kwargs)
+            if self._capture(cache, call) and (suits is None or suits()):
+                if type(result := run()) is Miss:
+                    raise RuntimeError(
+                        f"What `{cache.name}` reads changed while it was being captured: "
+                        f"{cache.why_not(call)}."
+                    )
+                return result
+        return NO_GRAPH if suits else call.function(*call.args, **call.kwargs)
+
+    def _capture(self, cache: GraphCache, call: Call) -> bool:
+        """Whether there is now a graph for this call. One that makes state has to run eagerly."""
+        try:
+            _, makes_state = cache.find_or_capture(call)
+        except CaptureError as error:
+            if self._shared.is_strict:
+                raise
+            self._shared.has_given_up = True
+            warn(f"`{cache.name}` can't be captured, and runs eagerly.\n{error}")
+            return False
+        return not makes_state
+
+    def _run_strided(self, call: Call, described: Described) -> Any:
+        """Run on contiguous copies of the arguments, unless the caller could tell."""
+        shared = self._shared
+        assert shared.signature is not None
+
+        def suits() -> bool:
+            return not described.copies_would_show(shared.cache.exposed)
+
+        versions = [each._version for each in described.originals.values()]
+        result = self._run(shared.cache, call, suits) if suits() else NO_GRAPH
+        if type(result) is Miss:
+            own = Call(call.function, described.uncopied(call.args, len(shared.signature.specs)), call.kwargs)
+            return own.function(*own.args, **own.kwargs) if suits() else self._run(shared.strided_cache, own)
+        if versions != [each._version for each in described.originals.values()]:
+            raise RuntimeError(
+                f"`{shared.cache.name}` wrote, under another name, to the memory of an argument that isn't "
+                "contiguous, and read a copy of that argument from before the call. Pass a clone of it."
+            )
+        return result
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph for a call, without running it. An input_signature can stand for the arguments."""
@@ -202,6 +228,10 @@ def compile(
     With `fullgraph` it raises. `dynamic`, `backend`, `mode` and `options` choose among PyTorch's compilers,
     and change no result. Here there is one.
     """
+    if not isinstance(backend, str):
+        raise NotImplementedError(
+            "compile: `backend` must be a name. A compiler of your own isn't supported."
+        )
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)
     return model if disable else _wrap(model, None, fullgraph)

@@ -15,7 +15,7 @@ from typing import Any
 
 from gradwell.core.autograd.accumulation import add_gradient
 from gradwell.core.autograd.engine import Pass
-from gradwell.core.autograd.nodes import Edge, Node, PartialGradient, already_released
+from gradwell.core.autograd.nodes import Edge, Node, PartialGradient, already_released, set_history
 from gradwell.core.autograd.recording import PrimitiveNode
 from gradwell.core.autograd.regions import edges_leaving, is_outside, layout_at
 from gradwell.core.autograd.views import CopySlices
@@ -23,7 +23,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes, no_grad
 from gradwell.core.tensor import Tensor
-from gradwell.graph.errors import refusal
+from gradwell.graph.errors import CaptureError, refusal
 from gradwell.graph.joins import ZERO
 from gradwell.ops.creation import FULL
 
@@ -46,6 +46,36 @@ class ControlNode(Node):
         self.is_released = True
 
 
+def _no_second_derivative() -> CaptureError:
+    return refusal(
+        "the gradient of a checkpoint, or of a branch or a loop on a tensor's value, can't be "
+        "differentiated again.",
+        "Leave out `create_graph=True`, `detach()` the gradient, or write the branch with gw.where.",
+    )
+
+
+def has_control(roots: Iterable[Edge | None]) -> bool:
+    """Whether a gradient from these edges can meet a `ControlNode`."""
+    pending, seen = [edge[0] for edge in roots if edge], set[Node]()
+    while pending:
+        if isinstance(node := pending.pop(), Node) and node not in seen:
+            seen.add(node)
+            pending += [edge[0] for edge in node.edges if edge]
+    return any(isinstance(node, ControlNode) for node in seen)
+
+
+class _LastDerivative(Node):
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        raise _no_second_derivative()
+
+
+def as_last_derivative(gradient: Tensor, roots: Sequence[Edge | None]) -> Tensor:
+    """A gradient that was taken without history. It refuses to be differentiated, and so is no constant."""
+    marked = gradient.detach()
+    set_history(marked, _LastDerivative(roots, [marked._layout]))
+    return marked
+
+
 class TracedPass(Pass):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -64,11 +94,7 @@ class TracedPass(Pass):
             if node.is_released:
                 raise already_released(node)
             if modes.grad_enabled:
-                raise refusal(
-                    "the gradient of a checkpoint, or of a branch or a loop on a tensor's value, can't be "
-                    "differentiated again.",
-                    "Leave out `create_graph=True`, or write the branch with gw.where.",
-                )
+                raise _no_second_derivative()
             found = node.reverse(list(zip(grads, conditions)), needs)
         else:
             multiplies = node.saved if isinstance(node, PrimitiveNode) else not isinstance(node, CopySlices)

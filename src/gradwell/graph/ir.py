@@ -143,6 +143,10 @@ class Body:
     may_alias: bool = False  # an input that is written overlaps another, so nothing may be reordered
 
 
+def bytes_of(layout: Layout) -> int:
+    return layout.span * layout.dtype.itemsize
+
+
 def values_in(operand: Any) -> list[Value]:
     """The buffers and symbols that an operand reads."""
     if isinstance(operand, Ref):

@@ -19,9 +19,10 @@ from gradwell.graph.branches import Variables, make_twins, refuse_moves
 from gradwell.graph.errors import refusal
 from gradwell.graph.gradients import ControlNode, GradientSums, Seed, pull_back
 from gradwell.graph.joins import ABSENT, ZERO, Slot, meet, number_for, slot_for, write_into
+from gradwell.graph.refusals import ambiguous_write
 from gradwell.graph.scopes import Cell, Scope, cell_of, is_same_place, tensor_on
 from gradwell.graph.symbols import Number
-from gradwell.graph.tracing import Trace, ambiguous_write
+from gradwell.graph.tracing import Trace
 from gradwell.ops.creation import EMPTY
 
 Body = Callable[[Variables], tuple[Any, Variables]]
@@ -187,11 +188,11 @@ class _Loop:
                     continue
                 source = cell_of(value)
                 if cell in changed and (source.scope is not scope or source in cells.values()):
-                    raise ambiguous_write(None)  # the next iteration would write into that other tensor
+                    raise ambiguous_write()  # the next iteration would write into that other tensor
                 value = value.detach().clone() if source in cells.values() else value
             moves[slot] = value
         if any(twin.last_read > scope.first_number for cell in changed for twin in cell.twins):
-            raise ambiguous_write(None)
+            raise ambiguous_write()
         # The gradient reads the cells of the body, which must go on holding what this iteration left there.
         places = {slot: Cell(cell.buffer, scope) for slot, cell in cells.items()}
         for slot, value in moves.items():

@@ -15,6 +15,7 @@ import numpy as np
 
 from gradwell.core.layout import Layout
 from gradwell.graph import ir
+from gradwell.graph.ir import bytes_of
 from gradwell.graph.passes.pointwise import refs_of, results_of, spent_operands
 from gradwell.graph.symbols import identity
 from gradwell.ops.creation import EMPTY
@@ -35,10 +36,6 @@ class _Life:
 class MemoryPlan:
     places: dict[ir.Buffer, tuple[int | None, int]]  # of each memory: an output or the arena, and an offset
     arena_bytes: int
-
-
-def bytes_of(layout: Layout) -> int:
-    return layout.span * layout.dtype.itemsize
 
 
 def plan_memory(

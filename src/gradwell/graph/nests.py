@@ -6,7 +6,9 @@ import copy
 import dataclasses
 import enum
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType, SimpleNamespace
+from contextlib import suppress
+from functools import lru_cache
+from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from gradwell.graph.errors import is_users
@@ -20,11 +22,28 @@ def parts_of(nest: Any) -> dict[Any, Any] | None:
         return {(key,): item for key, item in nest.items()}
     if callable(nest) or isinstance(nest, ModuleType | enum.Enum) or hasattr(type(nest), "__array__"):
         return None
-    if isinstance(nest, SimpleNamespace) or (hasattr(nest, "__dict__") and is_users(type(nest).__module__)):
+    if isinstance(nest, SimpleNamespace):
         return dict(vars(nest))
+    if is_users(type(nest).__module__) and (hasattr(nest, "__dict__") or hasattr(type(nest), "__slots__")):
+        return attributes_in(nest)
     if dataclasses.is_dataclass(nest) and not type(nest).__module__.startswith("gradwell."):
         return {each.name: getattr(nest, each.name) for each in dataclasses.fields(nest)}
     return None
+
+
+@lru_cache(maxsize=1024)
+def _slot_names(cls: type) -> list[str]:
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def attributes_in(holder: Any) -> dict[str, Any]:
+    """What an object has in its `__dict__` and its slots, past any `__getattribute__` of its own."""
+    found = {}
+    for name in ("__dict__", *_slot_names(type(holder))):  # type: ignore[arg-type]
+        with suppress(AttributeError):
+            found[name] = object.__getattribute__(holder, name)
+    return {**found.pop("__dict__", {}), **found}
 
 
 def spell_key(key: Any) -> str:

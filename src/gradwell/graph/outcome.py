@@ -77,7 +77,7 @@ class Viewed:
 
 @dataclass(frozen=True)
 class Assignment:
-    owner: Given | Made
+    owner: Given | Made | Viewed
     attribute: str
     value: Any
     condition: bool | Computed = True  # else it gets None
@@ -140,6 +140,18 @@ class Outcome:
         self.objects = [None] * len(self.objects)
         del self.shadows, self.sources, self.differentiable, self._trace, self._described, self._is_outside
 
+    def exposed(self) -> list[Tensor]:
+        """The outside tensors that a copy couldn't stand in for: the call changes them or hands them out."""
+        ends = [self.result, *((each.owner, each.value) for each in self.assignments)]
+        found = [each.base if isinstance(each, Viewed) else each for each in leaves(ends)]
+        positions = {each.position for each in found if isinstance(each, Given) and each.is_tensor}
+        memories = {each.memory for each in self.made}
+        return [
+            shadow.tensor
+            for at, shadow in enumerate(self.shadows)
+            if at in positions or shadow.input in memories or shadow.cell.buffer is not shadow.input
+        ]
+
     def assign(self, owner: Any, attribute: str, value: Any) -> None:
         """Set an attribute of an outside object after each run."""
         self.assignments.append(Assignment(self._leaf(owner), attribute, self._leaf(value)))
@@ -165,7 +177,21 @@ class Outcome:
             described = self._described[id(tensor)][0]
             if isinstance(described, Made) and tensor._grad is not None:
                 self.assignments.append(Assignment(described, "_grad", self._tensor(tensor._grad)))
+            if not isinstance(described, Given):
+                self._note_extras(tensor, described)
         return self._described[id(tensor)][0]
+
+    def _note_extras(self, tensor: Tensor, described: Made | Viewed) -> None:
+        """What the user's code attached to a new tensor."""
+        if tensor._node is not None and tensor._node.retains(tensor):
+            raise refusal(
+                "a result retains its gradient, but a `backward()` from outside doesn't stop inside a graph.",
+                "Call `retain_grad()` on the result outside, or return its `.grad` and its `detach()`.",
+                self._place,
+            )
+        if attributes := vars(tensor):
+            found = map_leaves(self._leaf, attributes, self._is_outside)
+            self.assignments.append(Assignment(described, "__dict__", found))
 
     def _describe(self, tensor: Tensor) -> Given | Made | Viewed:
         if shadow := self._trace.shadows.get(id(tensor)):

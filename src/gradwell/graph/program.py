@@ -22,7 +22,8 @@ from gradwell.core.tensor import new_tensor
 from gradwell.graph import ir
 from gradwell.graph.assembly import Assembler, Called, Computed, Hosted, Scalar, TapeFull, bits_of
 from gradwell.graph.assumptions import concrete
-from gradwell.graph.memory_plan import bytes_of, plan_memory
+from gradwell.graph.ir import bytes_of
+from gradwell.graph.memory_plan import plan_memory
 from gradwell.graph.passes.packing import packed_constants
 from gradwell.graph.symbols import OPERATIONS, kind_of
 from gradwell.kernels import driver

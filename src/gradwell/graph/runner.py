@@ -23,7 +23,7 @@ from gradwell.graph import ir
 from gradwell.graph.assumptions import concrete
 from gradwell.graph.backward import CapturedNode
 from gradwell.graph.capture import Captured
-from gradwell.graph.memory_plan import bytes_of
+from gradwell.graph.ir import bytes_of
 from gradwell.graph.nests import parts_of, rebuilt
 from gradwell.graph.outcome import Computed, Given, Input, Made, Viewed
 from gradwell.graph.overlaps import OverlapCheck

@@ -12,7 +12,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.storage import Storage
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
-from gradwell.graph.errors import CaptureError, Place
+from gradwell.graph.errors import CaptureError
 from gradwell.graph.symbols import symbol
 
 if TYPE_CHECKING:
@@ -33,7 +33,10 @@ class Cell:
     overlaps: set[Cell] = field(default_factory=set)  # other memory from outside
     # Eagerly these might be this very memory, depending on the path taken, and here they are copies.
     twins: set[Cell] = field(default_factory=set)
-    made_stale_at: Place | bool | None = False  # by a write to a twin
+    # A list of symbolic length copies its items in and out, where eagerly it would hold the very tensors.
+    list_copies: set[Cell] = field(default_factory=set)
+    is_from_list: bool = False
+    staleness: Callable[[], CaptureError] | None = None  # the error for a read, once it has missed a write
     last_read: int = -1
 
 

@@ -15,9 +15,10 @@ from gradwell.graph.checkpoints import TracedSegment
 from gradwell.graph.errors import refusal
 from gradwell.graph.gradients import TracedPass
 from gradwell.graph.guards import Watcher
+from gradwell.graph.refusals import data_dependent_size
 from gradwell.graph.rewriting import converted
 from gradwell.graph.symbols import maximum, minimum, sorts_in
-from gradwell.graph.tracing import Trace, data_dependent_size
+from gradwell.graph.tracing import Trace
 from gradwell.ops.views import as_position
 
 

@@ -28,6 +28,7 @@ class Run:
 
     def __init__(self, definition: Definition, fetches: Sequence[Tensor]) -> None:
         self._definition = definition
+        definition.require_no_moves()
         with definition.entered():
             self._refs = [definition.fetched(each) for each in fetches]
         wanted = [*(ref.buffer for ref in self._refs), *(ref.offset for ref in self._refs)]
@@ -145,6 +146,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        """Let go of the compiled programs. A later `run` raises."""
         self._runs = None
 
     def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:

@@ -1,14 +1,19 @@
-"""An `input_signature`: which arguments its specs describe."""
+"""An `input_signature`: which arguments its specs describe.
+
+A graph with named sizes reads contiguous tensors, so any other is copied. Where the caller could tell,
+because the function writes that memory or returns it, the call is captured for the tensors as they are.
+"""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gradwell.core.tensor import Tensor
-from gradwell.graph.nests import parts_of, rebuilt, spell_key
+from gradwell.graph.ir import bytes_of
+from gradwell.graph.nests import map_leaves, parts_of, rebuilt, spell_key
 from gradwell.graph.specs import Dimension, TensorSpec, fit
 
 
@@ -16,18 +21,23 @@ from gradwell.graph.specs import Dimension, TensorSpec, fit
 class Described:
     """The tensors of one call that have specs."""
 
-    tensors: list[tuple[Tensor, TensorSpec, str]] = field(
-        default_factory=list
-    )  # contiguous, each with its name
+    tensors: list[tuple[Tensor, TensorSpec, str]] = field(default_factory=list)  # contiguous, with names
     sizes: dict[Dimension, int] = field(default_factory=dict)
-    copies: list[tuple[Tensor, Tensor, int]] = field(
-        default_factory=list
-    )  # an argument, its copy, and the version
+    originals: dict[Tensor, Tensor] = field(default_factory=dict)  # by the copy, of those that weren't
 
-    def write_back(self) -> None:
-        for argument, copy, version in self.copies:
-            if copy._version != version:
-                argument.copy_(copy)
+    def copies_would_show(self, exposed: Collection[int]) -> bool:
+        """Whether a copied argument shares memory with one of the `tensors` at these positions."""
+        arguments = [self.originals.get(tensor, tensor) for tensor, _, _ in self.tensors]
+        return any(_may_overlap(each, arguments[at]) for each in self.originals.values() for at in exposed)
+
+    def uncopied(self, args: tuple[Any, ...], count: int) -> tuple[Any, ...]:
+        """The arguments with the caller's own tensors. The first `count` have specs."""
+        own = map_leaves(lambda tensor: self.originals.get(tensor, tensor), args[:count])
+        return (*own, *args[count:])
+
+
+def _may_overlap(a: Tensor, b: Tensor) -> bool:
+    return a._address < b._address + bytes_of(b._layout) and b._address < a._address + bytes_of(a._layout)
 
 
 class Signature:
@@ -71,7 +81,7 @@ def _fit_nest(spec: Any, name: str, value: Any, described: Described) -> Any:
     if isinstance(spec, TensorSpec):
         tensor = fit(spec, spec.name or name, value, described.sizes)
         if (plain := tensor.contiguous()) is not tensor:
-            described.copies.append((tensor, plain, plain._version))
+            described.originals[plain] = tensor
         described.tensors.append((plain, spec, spec.name or name))
         return plain
     specs, parts = parts_of(spec) or {}, parts_of(value)

@@ -68,6 +68,11 @@ def _binary(operation: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
+def _on_value(name: str) -> property:
+    """An attribute of `int` or `float` that needs the number's value."""
+    return property(lambda self: getattr(_assumptions().pin(self), name))
+
+
 def _has_axes(value: Any) -> bool:
     return not isinstance(value, Number) and np.ndim(value) > 0
 
@@ -103,6 +108,9 @@ class Number(Symbolic):
     __lt__, __gt__ = _binary("lt"), _binary("lt", True)
     __le__, __ge__ = _binary("le"), _binary("le", True)
     __eq__ = _binary("eq")
+
+    __trunc__, __floor__, __ceil__ = map(_on_value, ("__trunc__", "__floor__", "__ceil__"))
+    as_integer_ratio = _on_value("as_integer_ratio")
 
     def __ne__(self, other: Any) -> Any:
         equal = self.__eq__(other)
@@ -165,6 +173,8 @@ class Number(Symbolic):
         return str(_assumptions().pin(self)) if is_read else repr(self)
 
     def __repr__(self) -> str:
+        if modes.capture and sorts_in(self) == {"input"} and asks_for_user(sys._getframe(1)):
+            return repr(_assumptions().pin(self))
         return spell(self, lambda symbol: symbol.name or "?")
 
     def __reduce__(self) -> Any:
@@ -174,6 +184,7 @@ class Number(Symbolic):
 class Integer(Number):
     __slots__ = ()
     stands_for = int
+    bit_length, bit_count, to_bytes = map(_on_value, ("bit_length", "bit_count", "to_bytes"))
 
     def __index__(self) -> int:
         return _assumptions().pin(self)
@@ -182,6 +193,7 @@ class Integer(Number):
 class Real(Number):
     __slots__ = ()
     stands_for = float
+    is_integer, hex = map(_on_value, ("is_integer", "hex"))
 
 
 class Truth(Number):

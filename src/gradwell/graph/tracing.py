@@ -7,9 +7,9 @@ unchanged, and a `backward()` is traced like any other code. `scopes.py` has the
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,12 @@ from gradwell.core.storage import ReadOnlyStorage
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, is_symbolic
-from gradwell.graph.errors import CaptureError, asks_as_user, refusal, users_place
+from gradwell.graph.errors import refusal, users_place
+from gradwell.graph.refusals import ambiguous_write, data_dependent_size, host_read, write_to_listed
 from gradwell.graph.scopes import ORIGIN, Cell, Scope, TracedStorage, cell_of, is_same_place, tensor_on
 from gradwell.graph.shadows import Shadow
 from gradwell.graph.symbols import kind_of, lowest, substitute, symbol, symbols_in
 from gradwell.ops.interchange import HOST_READ
-
-_SIZED_BY_DATA = frozenset({"nonzero", "one_hot", "repeat_interleave", "tensor_split"})
 
 
 class Trace:
@@ -157,8 +156,8 @@ class Trace:
 
     def read(self, tensor: Tensor) -> ir.Ref:
         cell = cell_of(self.traced(tensor))
-        if cell.made_stale_at is not False:
-            raise ambiguous_write(cell.made_stale_at)
+        if cell.staleness:
+            raise cell.staleness()
         cell.last_read = next_number()
         return ir.Ref(
             self._visible(cell.buffer, cell.scope), tensor._layout, self.number(tensor._address - ORIGIN)
@@ -221,8 +220,16 @@ class Trace:
         target._counter.version += 1
         for twin in cell.twins:
             if twin.shadow:
-                raise ambiguous_write(None)
-            twin.made_stale_at = users_place()
+                raise ambiguous_write()
+            twin.staleness = partial(ambiguous_write, users_place())
+        aliases = cell, *cell.twins, *cell.overlaps
+        if any(each.is_from_list for each in aliases):
+            raise write_to_listed()
+        pending = [copy for each in aliases for copy in each.list_copies]
+        while pending:
+            if not (copy := pending.pop()).staleness:
+                copy.staleness = partial(write_to_listed, users_place())
+                pending += copy.list_copies
 
     # Operations
 
@@ -230,7 +237,7 @@ class Trace:
         modes.interceptors = (self._intercept,)  # for the operations that recording one may run
         primitive, operands, parameters, into = call.primitive, call.operands, call.parameters, call.into
         if primitive is HOST_READ:
-            self.scope.refusal = _host_read()
+            self.scope.refusal = host_read()
             raise self.scope.refusal
         self.note_histories([each for each in (*operands, *into) if isinstance(each, Tensor)])
         if primitive.updates and not into:
@@ -343,47 +350,3 @@ def _may_be_disturbed(operand: Tensor, target: Tensor, is_elementwise: bool) -> 
     is_after = lowest(gap - written.span * written.dtype.itemsize) >= 0
     is_before = lowest(-gap - read.span * read.dtype.itemsize) >= 0
     return not (is_after or is_before or (is_elementwise and is_same_place(operand, target)))
-
-
-def data_dependent_size() -> CaptureError:
-    return refusal(
-        "the size of this result depends on data, and a graph's sizes are settled before it runs.",
-        "Keep the full size, and mask what isn't wanted: `gw.where(mask, x, 0)`, or `(x * mask).sum()`.",
-    )
-
-
-def ambiguous_write(place: Any) -> CaptureError:
-    return refusal(
-        "this writes in place to a tensor that, on some paths through a branch or a loop, is also another "
-        "tensor that is still in use.",
-        "Write `x = x + y` in place of `x += y`, or give the variable a `.clone()` before the branch or "
-        "loop.",
-        place,
-    )
-
-
-def _host_read() -> CaptureError:
-    frame, calls = sys._getframe(1), []
-    while frame.f_back and not asks_as_user(frame):
-        calls.append(frame.f_code.co_name)
-        frame = frame.f_back
-    name = next((each for each in reversed(calls) if each not in ("run", "call")), "")
-    if not _SIZED_BY_DATA.isdisjoint(calls):
-        return data_dependent_size()
-    if name == "__bool__":
-        return refusal(
-            "Python needs the truth of a tensor here, which has no value while the graph is captured.",
-            "An `if` or a `while` on a tensor is captured where the function's source is in a file or a "
-            "notebook cell, but not in a generator, a property, or a call such as `sorted`. There, use "
-            "gw.cond, gw.while_loop or gw.where.",
-        )
-    if name == "__index__":
-        return refusal(
-            "Python needs the value of a tensor here, as an index or a count.",
-            "A tensor can index another tensor, so stack the items with gw.stack or gw.tensor.",
-        )
-    spelled = {"__array__": "NumPy", "__format__": "formatting"}.get(name, f"`{name.strip('_')}()`")
-    return refusal(
-        f"{spelled} needs the values of a tensor, which has none while the graph is captured.",
-        "Keep it a tensor: return it and read it outside, or show it with gw.print.",
-    )

@@ -5,14 +5,13 @@ from __future__ import annotations
 import dis
 import enum
 import re
-import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType
 from typing import Any
 
-from gradwell.graph.errors import Place, is_users
+from gradwell.graph.errors import Place, is_standard, is_users
 
 
 class Role(enum.Enum):
@@ -38,7 +37,7 @@ def role_of(module: str | None) -> Role:
         return Role.QUIET
     if package in _LIBRARIES or package.startswith("namedtuple_"):  # where a namedtuple's `__new__` lives
         return Role.LIBRARY
-    if package in sys.stdlib_module_names and package != "__main__":
+    if is_standard(package):
         return Role.LIBRARY
     if package == "gradwell" and rest.partition(".")[0] in _CORE:
         return Role.CORE

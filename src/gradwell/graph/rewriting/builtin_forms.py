@@ -19,6 +19,7 @@ from gradwell.graph.rewriting.frames import Frame
 from gradwell.graph.rewriting.python_state import Snapshot
 from gradwell.graph.rewriting.sequences import Counted, GrownList, counted, is_symbolic, length
 from gradwell.ops import joining
+from gradwell.ops.comparison import result_type
 
 FORMS: dict[int, Callable[..., Any]] = {}  # by the identity of the original
 
@@ -55,7 +56,7 @@ def _range(*arguments: Any) -> range | Counted:
 
 def _enumerate(iterable: Any, start: Any = 0) -> Counted:
     items = counted(iterable)
-    return Counted(items.length, lambda position: (start + position, items.item(position)))
+    return Counted(items.length, lambda position: (start + position, items.item(position)), enumerate)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Counted:
@@ -65,7 +66,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Counted:
             each.length == columns[0].length, lambda: ValueError("zip() arguments differ in length")
         )
     count = functools.reduce(symbols.minimum, (each.length for each in columns))
-    return Counted(count, lambda position: tuple(each.item(position) for each in columns))
+    return Counted(count, lambda position: tuple(each.item(position) for each in columns), zip)
 
 
 def _reversed(sequence: Any) -> Counted | Tensor:
@@ -73,7 +74,7 @@ def _reversed(sequence: Any) -> Counted | Tensor:
         return sequence.flip(0)
     items = counted(sequence)
     count = items.length
-    return Counted(count, lambda position: items.item(count - 1 - position))
+    return Counted(count, lambda position: items.item(count - 1 - position), reversed)
 
 
 def _extreme(original: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -125,24 +126,36 @@ def _changeable_by(iterator: Any) -> dict[str, Any]:
 
 
 def _list(sequence: Any) -> Counted:
-    if isinstance(sequence, Counted) and not isinstance(sequence, GrownList):
-        return sequence
-    return GrownList(sequence if isinstance(sequence, Tensor) else sequence.stacked())
+    if isinstance(sequence, Tensor):
+        return GrownList(sequence)
+    items = counted(sequence)
+    return items.copy() if isinstance(items, GrownList) else Counted(items.length, items.item, list)
 
 
 def _type(*arguments: Any, **keywords: Any) -> Any:
     if len(arguments) == 3:  # a new class belongs to the module that called `type`
         module = sys._getframe(1).f_globals.get("__name__")
         arguments = (*arguments[:2], {"__module__": module, **arguments[2]})
-    symbolic = len(arguments) == 1 and _is_number(arguments[0])
-    return arguments[0].__class__ if symbolic else type(*arguments, **keywords)
+    if len(arguments) == 1 and isinstance(arguments[0], symbols.Number | Counted):
+        return arguments[0].stands_for
+    return type(*arguments, **keywords)
+
+
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    return issubclass(value.stands_for, classes) if isinstance(value, Counted) else isinstance(value, classes)
+
+
+def _sum(items: GrownList, /, start: Any = 0) -> Tensor:
+    counted(items)
+    rows = items.stacked()
+    return start + rows.sum(0, dtype=result_type(rows, start))
 
 
 def _join(name: str, tensors: GrownList, dim: int = 0, *, axis: int | None = None) -> Tensor:
     return tensors.joined(name, dim if axis is None else axis)
 
 
-FORMS[id(type)] = _type
+FORMS[id(type)], FORMS[id(isinstance)] = _type, _isinstance
 FORMS[id(min)], FORMS[id(max)] = _extreme(min, operator.lt), _extreme(max, operator.gt)
 FORMS[id(any)], FORMS[id(all)] = functools.partial(_search, True), functools.partial(_search, False)
 _form(len, is_symbolic, length)
@@ -151,10 +164,11 @@ _form(enumerate, is_symbolic, _enumerate)
 _form(zip, is_symbolic, _zip)
 _form(reversed, is_symbolic, _reversed)
 _form(list, is_symbolic, _list)
-_form(sum, _is_grown, lambda items, start=0: start + items.stacked().sum(0))
+_form(sum, _is_grown, _sum)
 _form(math.sqrt, _is_number, functools.partial(symbols.compute, "sqrt"))
 _form(str, _is_number, lambda number: format(number))
-_form(abs, _is_number, lambda number: symbols.maximum(number, -number))
+_form(repr, _is_number, lambda number: format(number))
+_form(abs, _is_number, lambda number: symbols.maximum(number, -number) + 0)  # adding makes -0.0 into 0.0
 _form(float, _is_number, symbols.to_float)
 _form(int, _is_number, symbols.to_int)
 _form(bool, control.is_dynamic, control.truth)

@@ -92,7 +92,7 @@ class GraphLoop:
         self.outcomes.append(outcome := Outcome(self.frame, self.before, exit, self.live))
         results = exit_values(outcome) | slot_values(outcome, self.carried) | {_POSITION: position + 1}
         for name, version in versions.items():
-            if values[name]._version != version and any(item is results[name] for item in appended):
+            if values[name]._version != version and _shares_memory(results[name], appended):
                 raise refusal(
                     f"`{name}` is appended to a list and then changed in place, which changes the list too.",
                     f"Append `{name}.clone()`, or compute a new tensor each time.",
@@ -177,3 +177,7 @@ class GraphLoop:
         grown = GrownList.with_room(holder.target, self.count * len(items), items[0])
         self.grown.append((grown, len(holder.target), len(items)))
         return grown
+
+
+def _shares_memory(value: Any, tensors: list[Tensor]) -> bool:
+    return isinstance(value, Tensor) and any(each._storage is value._storage for each in tensors)

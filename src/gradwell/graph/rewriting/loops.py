@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from functools import partial
-from types import CellType
+from types import CellType, GeneratorType
 from typing import Any
 
 from gradwell.core.tensor import Tensor
@@ -132,7 +132,7 @@ def after_loop(frame: Frame, exit: Exit, otherwise: Block | None, live: Names) -
     return proceed(frame, exit, otherwise, live, "end")() if otherwise else exit.renamed("end", "next")
 
 
-def comprehend(frame: Frame, iterable: Any, over: Callable[[Any], Any]) -> Any:
+def comprehend(frame: Frame, iterable: Any, over: Callable[[Any], Any], is_list: bool) -> Any:
     """`over(iterable)` is a comprehension. One of symbolic length is a loop that appends."""
     if not is_symbolic(iterable):
         return over(iterable)
@@ -146,4 +146,6 @@ def comprehend(frame: Frame, iterable: Any, over: Callable[[Any], Any]) -> Any:
 
     with inner:
         _counted_loop(inner, ONWARD, counted(iterable), body, frozenset()).record()
+    if not is_list and isinstance(items.cell_contents, Counted):
+        items.cell_contents.stands_for = GeneratorType
     return items.cell_contents

@@ -16,13 +16,14 @@ import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import BuiltinMethodType, CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradwell.core.tensor import Tensor
 from gradwell.graph.errors import is_users, refusal
+from gradwell.graph.nests import attributes_in
 
 UNSET: Any = object()  # in place of a variable, item or attribute that doesn't exist
 
@@ -47,16 +48,6 @@ class Slot(NamedTuple):
     key: Any
 
 
-def slot_of(cell: Cell) -> Slot:
-    return Slot(id(cell), None)
-
-
-@functools.lru_cache(maxsize=1024)
-def _attributes_in_slots(cls: type) -> list[str]:
-    members = (item for base in cls.__mro__ for item in vars(base).items())
-    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
-
-
 def contents(holder: Any) -> dict[Any, Any] | None:
     """The values in an object that can be changed and put back, by key. None for any other object."""
     cls: Any = type(holder)
@@ -74,11 +65,7 @@ def contents(holder: Any) -> dict[Any, Any] | None:
     watched = cls is SimpleNamespace or is_users(package) or package.startswith(_WATCHED_PACKAGES)
     if not watched or issubclass(cls, Tensor | np.ndarray | type | tuple | set):
         return None
-    found = {}
-    for name in ("__dict__", *_attributes_in_slots(cls)):
-        with suppress(AttributeError):
-            found[name] = object.__getattribute__(holder, name)
-    return {**found.pop("__dict__", {}), **found}
+    return attributes_in(holder)
 
 
 def store(holder: Any, key: Any, value: Any) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, Self
 
+from gradwell.core.modes import modes
 from gradwell.core.shapes import Symbolic, wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.graph import control
 from gradwell.graph.errors import refusal
+from gradwell.graph.scopes import Cell, cell_of
 from gradwell.ops.creation import empty
 from gradwell.ops.joining import cat, stack
 
@@ -16,8 +18,11 @@ from gradwell.ops.joining import cat, stack
 class Counted:
     """A range or the like, as a length and a function from a position to the item there."""
 
-    def __init__(self, length: Any, item: Callable[[Any], Any]) -> None:
-        self.length, self.item = length, item
+    stands_for: type = range  # eagerly
+    is_spent: Any = False  # of an iterator. It is symbolic after a branch that used it on one side.
+
+    def __init__(self, length: Any, item: Callable[[Any], Any], stands_for: type = range) -> None:
+        self.length, self.item, self.stands_for = length, item, stands_for
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise refusal(
@@ -36,7 +41,7 @@ class GrownList(Counted):
     """A list that a graph loop appends to. Its items are the first rows of one tensor, and then `tail`."""
 
     def __init__(self, rows: Tensor) -> None:
-        self.rows = rows
+        self.rows, self.stands_for = rows, list
         self.filled: Any = None  # how many rows are items; None for all
         self.tail: list[Tensor] = []
 
@@ -56,6 +61,7 @@ class GrownList(Counted):
                     "Use a list for each kind of tensor.",
                 )
             self.rows[self.filled + offset] = item
+            _memory_of(item).list_copies.add(_memory_of(self.rows))
         self.filled = None
         self.tail.clear()
 
@@ -77,18 +83,19 @@ class GrownList(Counted):
         self.extend(items)
         return self
 
-    insert = pop = remove = clear = reverse = sort = copy = Counted._refuse
+    insert = pop = remove = clear = reverse = sort = Counted._refuse
 
     def item(self, position: Any) -> Tensor:
         # A copy, since the next write to `rows` would spoil a view that was saved for the gradient.
-        return (self.stacked() if isinstance(self.tail, GrownList) or self.tail else self.rows)[
-            position
-        ].clone()
+        rows = self.stacked() if isinstance(self.tail, GrownList) or self.tail else self.rows
+        item = self._handed_out(rows[position].clone())
+        _memory_of(item).is_from_list = True
+        return item
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             backwards = (index.start, index.stop, index.step) == (None, None, -1)
-            return GrownList(self.stacked().flip(0) if backwards else self.stacked()[index])
+            return GrownList(self._handed_out(self.stacked().flip(0) if backwards else self.stacked()[index]))
         index, count = control.as_number(index), self.length
         if type(index) is int and type(self.tail) is list and -len(self.tail) <= index < 0:
             return self.tail[index]
@@ -97,6 +104,21 @@ class GrownList(Counted):
         if type(index) is not int:
             return self.item(index % count)
         return self.item(count + index if index < 0 else index)
+
+    def copy(self) -> GrownList:
+        return GrownList(self._handed_out(self.stacked()))
+
+    def _handed_out(self, items: Tensor) -> Tensor:
+        """Note that eagerly these would be the list's own tensors, and change with them."""
+        if self.filled is None:  # a loop that is still appending writes `rows`, and changes no item by that
+            for source in self._memories():
+                source.list_copies |= {_memory_of(items)} - {source}
+        return items
+
+    def _memories(self) -> list[Cell]:
+        if isinstance(self.tail, GrownList):
+            return [_memory_of(self.rows), *self.tail._memories()]
+        return [_memory_of(each) for each in (self.rows, *self.tail)]
 
     def stacked(self) -> Tensor:
         rows = self.rows if self.filled is None else self.rows[: self.filled]
@@ -113,6 +135,10 @@ class GrownList(Counted):
         return moved if name == "stack" else moved.flatten(dim, dim + 1)
 
 
+def _memory_of(tensor: Tensor) -> Cell:
+    return cell_of(modes.capture.traced(tensor))
+
+
 def is_symbolic(sequence: Any) -> bool:
     """Whether a value is a sequence of symbolic length."""
     if isinstance(sequence, Tensor):
@@ -121,8 +147,16 @@ def is_symbolic(sequence: Any) -> bool:
 
 
 def counted(sequence: Any) -> Counted:
-    """A sequence in the form that takes a symbolic position."""
+    """A sequence in the form that takes a symbolic position, for one pass, which uses an iterator up."""
     if isinstance(sequence, Counted):
+        if sequence.is_spent is not False:
+            raise refusal(
+                f"this {sequence.stands_for.__name__} has been used, and a graph can't go on from where it "
+                "stopped.",
+                "Make a new one for each loop, or make a list of it first.",
+            )
+        if issubclass(sequence.stands_for, Iterator):
+            sequence.is_spent = True
         return sequence
     if isinstance(sequence, range):
         return Counted(len(sequence), lambda position: sequence.start + position * sequence.step)

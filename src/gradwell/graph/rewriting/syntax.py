@@ -245,7 +245,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
         self.generic_visit(node)
         iterable, node.generators[0].iter = node.generators[0].iter, _load(ITEM)
-        return self.call_with_frame(loops.comprehend, iterable, _lambda(node))
+        return self.call_with_frame(loops.comprehend, iterable, _lambda(node), isinstance(node, ast.ListComp))
 
     visit_GeneratorExp = visit_ListComp
 
