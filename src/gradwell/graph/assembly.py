@@ -1,4 +1,9 @@
-"""Writes a graph as the driver's table: kernel calls, jumps, and scalar arithmetic."""
+"""Writes a graph as the driver's table: kernel calls, jumps, and scalar arithmetic.
+
+`kernels/driver.py` defines the instructions. Every address and number is a `Slot`: a register and a constant
+to add to it, so a buffer in the arena costs no instruction. Where the driver may stop, `notes` says what
+`program.py` has to do: `Called`, `Arithmetic`, `Hosted` or `TapeFull`. Start reading at `Assembler.block`.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,7 @@ class Called:
 
 
 @dataclass(frozen=True)
-class Computed:
+class Arithmetic:
     """Arithmetic that the host does, if the driver stops at it."""
 
     operation: str
@@ -67,7 +72,7 @@ class Assembler:
     ) -> None:
         self.sizes, self.sized, self.lower = sizes, sized, lower
         self.table: list[int] = []
-        self.notes: dict[int, Called | Computed | Hosted | TapeFull] = {}  # by position in the table
+        self.notes: dict[int, Called | Arithmetic | Hosted | TapeFull] = {}  # by position in the table
         self.register_count = 2
         self.places: dict[ir.Buffer, Slot] = {}  # of each memory
         self.symbols: dict[int, int] = {}  # the register of each, by its serial number
@@ -149,7 +154,9 @@ class Assembler:
             operation, driver.STOP
         )
         sources, target = [self._in_register(slot) for slot, _ in operands], self.new_register()
-        self.emit(native, target, sources[0], sources[-1], Computed(operation, operands, ((target, 0), kind)))
+        self.emit(
+            native, target, sources[0], sources[-1], Arithmetic(operation, operands, ((target, 0), kind))
+        )
         return (target, 0), kind
 
     def _in_register(self, slot: Slot) -> int:

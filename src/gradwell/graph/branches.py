@@ -52,13 +52,13 @@ def refuse_moves(scope: Scope) -> None:
         )
 
 
-def make_twins(cell: Cell, sources: Sequence[Any]) -> None:
+def note_aliases(cell: Cell, sources: Sequence[Any]) -> None:
     """Note that eagerly the cell might be the memory of any of these values."""
     for source in sources:
         if isinstance(source, Tensor):
-            for other in {cell_of(source), *cell_of(source).twins} - {cell}:
-                cell.twins.add(other)
-                other.twins.add(cell)
+            for other in {cell_of(source), *cell_of(source).aliases} - {cell}:
+                cell.aliases.add(other)
+                other.aliases.add(cell)
 
 
 class _Merger:
@@ -125,7 +125,7 @@ class _Merger:
             joins += [ir.Join(cell.buffer, ends[0][0], ends[1][0])] * is_written
         trace.add(ir.Branch(condition, self.scopes[0].nodes, self.scopes[1].nodes, tuple(joins)))
         for result, values in tensors:
-            make_twins(cell_of(result), () if result in self.unaliased else values)
+            note_aliases(cell_of(result), () if result in self.unaliased else values)
         results = [*(result for result, _ in tensors), *rewritten]
         if any(map(any, edges)):
             node = BranchNode(condition, self.scopes, edges, results)
@@ -153,10 +153,6 @@ class BranchNode(ControlNode):
             return {"reached": list(reached.values())}
 
         sides = [lambda: side(self.roots[0]), lambda: side(self.roots[1])]
-        found = dict(
-            zip(
-                sums.totals,
-                zip(sums.totals.values(), trace_branch(self.condition, sides, self.scopes)["reached"]),
-            )
-        )
+        reached = trace_branch(self.condition, sides, self.scopes)["reached"]
+        found = {edge: (total, is_there) for (edge, total), is_there in zip(sums.totals.items(), reached)}
         return [found.get(edge, (None, False)) if edge else (None, False) for edge in self.edges]

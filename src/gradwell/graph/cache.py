@@ -12,10 +12,10 @@ from gradwell.core.notices import warn
 from gradwell.graph.capture import Call, Captured, capture, settings
 from gradwell.graph.errors import CaptureError
 from gradwell.graph.guards import Path
+from gradwell.graph.program import MOST_PLANS
 from gradwell.graph.runner import Miss, make_checker, make_runner
 
 MOST_GRAPHS = 16
-_MOST_PLANS = 128  # sets of sizes, for one graph
 _CAPTURES_BEFORE_WARNING = 5  # for one reason
 
 Sizes = tuple[int, ...]
@@ -32,7 +32,7 @@ class Entry:
             return self.runners[()]
         miss = _unfit_sizes(self.captured, values)
         runner = make_runner(self.captured, values) if miss is None else lambda found: miss
-        recent = list(self.runners.items())[1 - _MOST_PLANS :]
+        recent = list(self.runners.items())[1 - MOST_PLANS :]
         self.runners = dict([*recent, (sizes if values else (), runner)])
         return runner
 

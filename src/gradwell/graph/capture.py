@@ -17,7 +17,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions
 from gradwell.graph.backward import Backward
-from gradwell.graph.errors import CaptureError, Place, refusal, users_part
+from gradwell.graph.errors import CaptureError, Place, place_of_definition, refusal, users_part
 from gradwell.graph.guards import Guards, Path, Watcher
 from gradwell.graph.nests import leaves
 from gradwell.graph.outcome import Outcome
@@ -129,7 +129,9 @@ def _trace_call(call: Call, loose: Collection[Path]) -> tuple[Captured | None, W
                     trace.take_back_modes(watcher.is_outside)
                     if watcher.changes():
                         return None, watcher
-                outcome, backward = _finish(trace, watcher, result, before, _definition(call.function))
+                outcome, backward = _finish(
+                    trace, watcher, result, before, place_of_definition(call.function)
+                )
             if watcher.changes():  # by a custom backward, or a hook
                 return None, watcher
         except BaseException as error:
@@ -214,8 +216,3 @@ def _name_sizes(trace: FullTrace, described: Described) -> dict[Dimension, Numbe
         if (first := trace.adopt(tensor, layout).layout) is not layout:  # it is passed twice
             trace.assumptions.require_equal(first.shape, layout.shape)  # type: ignore[union-attr]
     return symbols
-
-
-def _definition(function: Any) -> Place | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code and Place(code.co_filename, code.co_firstlineno, code.co_name)

@@ -11,9 +11,9 @@ from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.branches import Variables, trace_branch
-from gradwell.graph.errors import Place, users_place
+from gradwell.graph.errors import Place, note_place, users_place
 from gradwell.graph.joins import ABSENT as ABSENT
-from gradwell.graph.loops import Body, trace_loop
+from gradwell.graph.loops import Iteration, trace_loop
 from gradwell.graph.scopes import Scope
 from gradwell.graph.symbols import Number, compute, identity, sorts_in
 from gradwell.ops.arithmetic import ADD, MUL, SUB
@@ -83,7 +83,7 @@ def branch(condition: Any, then: Callable[[], Variables], otherwise: Callable[[]
     return trace_branch(condition, (then, otherwise))
 
 
-def loop(condition: Any, state: Variables, body: Body) -> Variables:
+def loop(condition: Any, state: Variables, body: Iteration) -> Variables:
     """`while condition: condition, state = body(state)`. The body is traced more than once."""
 
     def tested(state: Variables) -> tuple[Any, Variables]:
@@ -113,10 +113,7 @@ def require(condition: Any, error: Callable[..., BaseException], *numbers: Any) 
 
 
 def _placed(make: Callable[..., BaseException], place: Place | None, *numbers: Any) -> BaseException:
-    error = make(*numbers)
-    if place:
-        error.add_note(f"In a graph, from {place} in `{place.function}`.")
-    return error
+    return note_place(make(*numbers), place)
 
 
 def rehearse(function: Callable[[], Any]) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import os
 import sys
 import traceback
 from types import FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _STANDARD_FOLDER = os.path.dirname(linecache.__file__) + os.sep
 _LIBRARIES = ("gradwell", "keras", "keras_gradwell", "numpy")
@@ -52,6 +53,20 @@ def users_place(frame: FrameType | None = None) -> Place | None:
     while frame is not None and not asks_as_user(frame):
         frame = frame.f_back
     return frame and Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def place_of_definition(function: Any) -> Place | None:
+    """Where a function, or a module's `forward`, begins."""
+    function = getattr(type(function), "forward", function)
+    code = getattr(inspect.unwrap(function), "__code__", None) if inspect.isroutine(function) else None
+    return code and Place(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def note_place(error: BaseException, place: Place | None) -> BaseException:
+    """An error from a running graph has no frame of the user's, so a note gives the line."""
+    if place:
+        error.add_note(f"In a graph, from {place} in `{place.function}`.")
+    return error
 
 
 def users_part(whole: TracebackType | None) -> TracebackType | None:

@@ -125,24 +125,22 @@ def _backward_if(
         return node.backward(grads, needs)
     gradients: list[Any] = []
 
+    def values_of(gradient: Any) -> Any:
+        if isinstance(gradient, PartialGradient):
+            return gradient.values
+        return ZERO if gradient is None else gradient
+
+    def with_values(gradient: Any, values: Any) -> Any:
+        if isinstance(gradient, PartialGradient):
+            return replace(gradient, values=values)
+        return None if gradient is None else values
+
     def run() -> dict[str, Any]:
         gradients.extend(node.backward(grads, needs))
-        return {
-            "gradients": [
-                each.values if isinstance(each, PartialGradient) else ZERO if each is None else each
-                for each in gradients
-            ]
-        }
+        return {"gradients": [*map(values_of, gradients)]}
 
     merged = modes.capture.branch(condition, run, lambda: {"gradients": ZERO})["gradients"]
-    return [
-        replace(each, values=values)
-        if isinstance(each, PartialGradient)
-        else None
-        if each is None
-        else values
-        for each, values in zip(gradients, merged)
-    ]
+    return [*map(with_values, gradients, merged)]
 
 
 class _InnerPass(TracedPass):

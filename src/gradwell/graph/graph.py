@@ -27,6 +27,7 @@ class Graph:
 
     @classmethod
     def of(cls, title: str, body: ir.Body, names: Mapping[ir.Buffer, str]) -> Graph:
+        """For the package's own use: a finished graph, with names for its inputs."""
         graph = cls()
         graph._title, graph._captured = title, (body, names)
         return graph

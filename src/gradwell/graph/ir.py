@@ -191,13 +191,12 @@ def results_of(node: Node) -> list[Value]:
 
 
 def blocks_of(node: Node) -> tuple[list[Node], ...]:
-    return (
-        (node.then, node.otherwise)
-        if isinstance(node, Branch)
-        else (node.body,)
-        if isinstance(node, Loop)
-        else ()
-    )
+    match node:
+        case Branch():
+            return node.then, node.otherwise
+        case Loop():
+            return (node.body,)
+    return ()
 
 
 def joined_by(node: Node) -> list[Value]:

@@ -15,7 +15,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
-from gradwell.graph.branches import Variables, make_twins, refuse_moves
+from gradwell.graph.branches import Variables, note_aliases, refuse_moves
 from gradwell.graph.errors import refusal
 from gradwell.graph.gradients import ControlNode, GradientSums, Seed, pull_back
 from gradwell.graph.joins import ABSENT, ZERO, Slot, meet, number_for, slot_for, write_into
@@ -25,13 +25,13 @@ from gradwell.graph.symbols import Number
 from gradwell.graph.tracing import Trace
 from gradwell.ops.creation import EMPTY
 
-Body = Callable[[Variables], tuple[Any, Variables]]
+Iteration = Callable[[Variables], tuple[Any, Variables]]
 
 _MOST_ATTEMPTS = 32
 _GRADS = "the gradients that the loop changes"
 
 
-def trace_loop(condition: Any, state: Variables, body: Body, reverses: Scope | None = None) -> Variables:
+def trace_loop(condition: Any, state: Variables, body: Iteration, reverses: Scope | None = None) -> Variables:
     loop = _Loop(modes.capture, condition, state, body, reverses)
     for _ in range(_MOST_ATTEMPTS):
         if (results := loop.attempt()) is not None:
@@ -44,7 +44,7 @@ def trace_loop(condition: Any, state: Variables, body: Body, reverses: Scope | N
 
 class _Loop:
     def __init__(
-        self, trace: Trace, condition: Any, state: Variables, body: Body, reverses: Scope | None
+        self, trace: Trace, condition: Any, state: Variables, body: Iteration, reverses: Scope | None
     ) -> None:
         self.trace, self.condition, self.body, self.reverses = trace, condition, body, reverses
         self.initial = {**state, _GRADS: {}}
@@ -68,7 +68,7 @@ class _Loop:
             given = {slot: trace.register(slot.kind) for slot in initial if not slot.layout}
             for slot, home in homes.items():
                 given[slot] = tensor_on(Cell(heads[cell_of(home)], scope))
-                make_twins(cell_of(given[slot]), [initial[slot]])
+                note_aliases(cell_of(given[slot]), [initial[slot]])
             for cell in self.written:
                 trace.overwrite(cell, heads[cell])
             for index, each in enumerate(tracked):
@@ -107,7 +107,7 @@ class _Loop:
                 cell.version = scope.cells[cell][1] + 1
         trace.add(ir.Loop(goes_on, scope.nodes, tuple(joins)))
         for slot, home in homes.items():
-            make_twins(cell_of(home), [following[slot], None if self.condition is True else initial[slot]])
+            note_aliases(cell_of(home), [following[slot], None if self.condition is True else initial[slot]])
         if tracked:
             node = LoopNode(scope, entry, starts, ends, tape, self.condition is True)
             for index, each in enumerate(tracked):
@@ -191,7 +191,7 @@ class _Loop:
                     raise ambiguous_write()  # the next iteration would write into that other tensor
                 value = value.detach().clone() if source in cells.values() else value
             moves[slot] = value
-        if any(twin.last_read > scope.first_number for cell in changed for twin in cell.twins):
+        if any(alias.last_read > scope.first_number for cell in changed for alias in cell.aliases):
             raise ambiguous_write()
         # The gradient reads the cells of the body, which must go on holding what this iteration left there.
         places = {slot: Cell(cell.buffer, scope) for slot, cell in cells.items()}

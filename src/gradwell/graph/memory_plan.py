@@ -1,7 +1,8 @@
 """Gives every buffer of a graph its place, such that buffers which are never alive together share memory.
 
 Outputs get allocations of their own, since they outlive the call. The rest go into one arena, or into a large
-output that hasn't been written yet.
+output that hasn't been written yet. There are three steps: find the span of nodes in which each memory lives,
+let results take the places of operands that die, and pack the lives as rectangles in time and address.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 from gradwell.core.layout import Layout
 from gradwell.graph import ir
 from gradwell.graph.ir import bytes_of
-from gradwell.graph.passes.pointwise import refs_of, results_of, spent_operands
+from gradwell.graph.passes.pointwise import refs_of, result_refs, spent_operands
 from gradwell.graph.symbols import identity
 from gradwell.ops.creation import EMPTY
 from gradwell.runtime.allocator import ALIGNMENT
@@ -89,7 +90,7 @@ def _find_lives(
 def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]) -> None:
     """Work element by element can put a result in the place of an operand that dies there."""
     refs = refs_of(node)
-    for result in results_of(node):
+    for result in result_refs(node):
         new = lives.get(result.buffer.memory)
         for old in dict.fromkeys(lives.get(each.buffer.memory) for each in spent_operands(node, result)):
             if not (

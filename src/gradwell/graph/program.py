@@ -20,8 +20,9 @@ from gradwell.core.plans import lower_call
 from gradwell.core.storage import Storage, storage_maker
 from gradwell.core.tensor import new_tensor
 from gradwell.graph import ir
-from gradwell.graph.assembly import Assembler, Called, Computed, Hosted, Scalar, TapeFull, bits_of
+from gradwell.graph.assembly import Arithmetic, Assembler, Called, Hosted, Scalar, TapeFull, bits_of
 from gradwell.graph.assumptions import concrete
+from gradwell.graph.errors import note_place
 from gradwell.graph.ir import bytes_of
 from gradwell.graph.memory_plan import plan_memory
 from gradwell.graph.passes.packing import packed_constants
@@ -31,9 +32,8 @@ from gradwell.runtime.kernel import Bound, Late, compiling_together
 from gradwell.runtime.launch import Launch
 from gradwell.runtime.targets import current_target
 
-_KEPT_ARENA_BYTES = (
-    256 << 10
-)  # a larger one goes back to the allocator between calls, where others can use it
+MOST_PLANS = 128  # the programs that are kept of one graph, each for a set of sizes
+_KEPT_ARENA_BYTES = 256 << 10  # a larger one goes back to the allocator between calls, for others to use
 _FIRST_TAPE_BYTES, _MOST_TAPE_BYTES = 32 << 10, 16 << 20  # of one piece
 _packed = WeakValueDictionary[Any, Storage]()  # a graph's programs share one packed copy of a weight
 
@@ -198,7 +198,7 @@ class Program:
             case Called():
                 _recover(note, failure, registers)
                 registers[driver.POSITION] = note.end
-            case Computed(operation=operation, operands=operands, result=((target, _), kind)):
+            case Arithmetic(operation=operation, operands=operands, result=((target, _), kind)):
                 result = OPERATIONS[operation](*[_read(registers, each) for each in operands])
                 if not isinstance(result, (float, int) if kind is float else int):
                     raise TypeError(
@@ -241,7 +241,6 @@ def _recover(note: Called, failure: tuple[int, ...], registers: array[int]) -> N
         note.call.code.raiser(*failure)
     except Exception as error:
         if not (isinstance(error, OverflowError) and note.launch.fallback):
-            if note.place:
-                error.add_note(f"In a graph, from {note.place} in `{note.place.function}`.")
+            note_place(error, note.place)
             raise
     note.launch.fallback()(*[_read(registers, each) for each in note.values])

@@ -32,7 +32,7 @@ class Cell:
     version: int = 0
     overlaps: set[Cell] = field(default_factory=set)  # other memory from outside
     # Eagerly these might be this very memory, depending on the path taken, and here they are copies.
-    twins: set[Cell] = field(default_factory=set)
+    aliases: set[Cell] = field(default_factory=set)
     # A list of symbolic length copies its items in and out, where eagerly it would hold the very tensors.
     list_copies: set[Cell] = field(default_factory=set)
     is_from_list: bool = False
@@ -64,8 +64,7 @@ class TracedStorage(Storage):
 
     @property
     def size_in_bytes(self) -> int:  # type: ignore[override]
-        layout = self.cell.buffer.layout
-        return self.cell.shadow.see_storage()[1] if self.cell.shadow else layout.span * layout.dtype.itemsize
+        return self.cell.shadow.see_storage()[1] if self.cell.shadow else ir.bytes_of(self.cell.buffer.layout)
 
 
 def tensor_on(cell: Cell, layout: Layout | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
@@ -15,12 +15,11 @@ from gradwell.graph.graph import Graph
 from gradwell.graph.nests import leaves, map_leaves
 from gradwell.graph.passes import optimize
 from gradwell.graph.passes.simplify import remove_dead_code
-from gradwell.graph.program import Program
+from gradwell.graph.program import MOST_PLANS, Program
 from gradwell.graph.specs import Dimension, fit
 from gradwell.graph.symbols import symbols_in
 
 _MOST_RUNS = 64
-_MOST_PLANS = 128  # sets of sizes, for one run
 
 
 class Run:
@@ -31,35 +30,18 @@ class Run:
         definition.require_no_moves()
         with definition.entered():
             self._refs = [definition.fetched(each) for each in fetches]
-        wanted = [*(ref.buffer for ref in self._refs), *(ref.offset for ref in self._refs)]
-        whole = definition.body(definition.root, (), wanted)
-        body = remove_dead_code(whole, keeps_effects=False)
-        # A draw has to move its generator on, although no fetch reads that.
-        outside = definition.outside()
-        read = set(ir.free_values(body.nodes, body.outputs))
-        made = [
-            value for node in whole.nodes for value in ir.results_of(node) if isinstance(value, ir.Buffer)
-        ]
-        final = {each.memory: each for each in made if each.memory in outside and each.memory in read}
-        body = optimize(
-            remove_dead_code(replace(whole, outputs=(*wanted, *final.values())), keeps_effects=False)
-        )
-        self._written = [outside[memory] for memory in final]
+        wanted = (*(ref.buffer for ref in self._refs), *(ref.offset for ref in self._refs))
+        whole, outside = definition.body(definition.root, (), wanted), definition.outside()
+        final = _final_values(whole, outside)
+        whole = replace(whole, outputs=(*wanted, *final.values()))
+        body = optimize(remove_dead_code(whole, keeps_effects=False))
         read = set(ir.free_values([*body.prelude, *body.nodes], body.outputs))
-        needed = {each for node in ir.walk([*body.prelude, *body.nodes]) for each in _sizes_in(node)}
+        fed = _placeholders_to_feed(body, definition.placeholders, read)
+        self._written = [outside[memory] for memory in final]
         self._outside = {buffer: tensor for buffer, tensor in outside.items() if buffer in read}
-        fed = [buffer for buffer in definition.placeholders if buffer in read]
-        for buffer in definition.placeholders:  # or one may be wanted only for its shape
-            known = {serial for each in fed for size in each.layout.shape for serial in symbols_in(size)}
-            if any(
-                needed - known and serial in needed - known
-                for size in buffer.layout.shape
-                for serial in symbols_in(size)
-            ):
-                fed.append(buffer)
         self.placeholders = [definition.placeholders[buffer] for buffer in fed]
         self._body = replace(body, inputs=(*fed, *self._outside))
-        self._program = lru_cache(_MOST_PLANS)(self._plan)
+        self._program = lru_cache(MOST_PLANS)(self._plan)
 
     def _plan(self, named: tuple[tuple[Dimension, int], ...]) -> Program:
         assumptions = self._definition.assumptions
@@ -105,6 +87,35 @@ class Run:
             result = new_tensor(program.sized(ref.layout), storage, start + offset, storage)
             results.append(result if home is None else result.clone())
         return results
+
+
+def _final_values(whole: ir.Body, outside: Container[ir.Buffer]) -> dict[ir.Buffer, ir.Buffer]:
+    """The last value of each outside tensor that the outputs read and that the graph writes.
+
+    A draw has to move its generator on, although no fetch reads that.
+    """
+    needed = remove_dead_code(whole, keeps_effects=False)
+    read = set(ir.free_values(needed.nodes, needed.outputs))
+    made = [value for node in whole.nodes for value in ir.results_of(node) if isinstance(value, ir.Buffer)]
+    return {each.memory: each for each in made if each.memory in outside and each.memory in read}
+
+
+def _placeholders_to_feed(
+    body: ir.Body, placeholders: Collection[ir.Buffer], read: Container[ir.Value]
+) -> list[ir.Buffer]:
+    """Those that are read, and those that are wanted only for a size which the others don't give."""
+
+    def sizes_of(buffer: ir.Buffer) -> set[int]:
+        return {serial for size in buffer.layout.shape for serial in symbols_in(size)}
+
+    fed = [buffer for buffer in placeholders if buffer in read]
+    missing = {each for node in ir.walk([*body.prelude, *body.nodes]) for each in _sizes_in(node)}
+    missing.difference_update(*map(sizes_of, fed))
+    for buffer in placeholders:
+        if missing & sizes_of(buffer):
+            fed.append(buffer)
+            missing -= sizes_of(buffer)
+    return fed
 
 
 def _sizes_in(node: ir.Node) -> list[int]:

@@ -109,14 +109,13 @@ class Shadow:
             self.trace.guard({f"hook {key} of a tensor": hook for key, hook in hooks_of(hooks)})
         self.start = tensor_on(self.cell)
         self.start._node, self.start._requires_grad, self.start._hooks = twin._node, requires_grad, hooks
-        self.extent = address, address + layout.span * layout.dtype.itemsize
+        self.extent = address, address + ir.bytes_of(layout)
         if type(address) is int and layout.numel and address:
             self._find_overlaps()
         return twin
 
     def _find_overlaps(self) -> None:
-        # The allocator's memory overlaps only its own storage, and memory from elsewhere can overlap
-        # anything.
+        # The allocator's memory overlaps only its own storage. Memory from elsewhere can overlap anything.
         storage, groups = self.real("_storage"), self.trace.shadows_by_storage
         key = storage if isinstance(storage, PooledStorage) else None
         for group in groups.values() if key is None else (groups.get(key, ()), groups.get(None, ())):

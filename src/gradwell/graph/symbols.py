@@ -220,13 +220,9 @@ def symbol(sort: str, kind: type, name: str = "") -> Any:
 
 
 def kind_of(number: Any) -> type:
-    return (
-        bool
-        if isinstance(number, bool | np.bool_)
-        else float
-        if isinstance(number, float | np.floating)
-        else int
-    )
+    if isinstance(number, bool | np.bool_):
+        return bool
+    return float if isinstance(number, float | np.floating) else int
 
 
 def symbols_in(number: Any) -> dict[int, Number]:

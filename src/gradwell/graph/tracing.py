@@ -218,18 +218,7 @@ class Trace:
         for other in cell.overlaps:
             other.version += 1
         target._counter.version += 1
-        for twin in cell.twins:
-            if twin.shadow:
-                raise ambiguous_write()
-            twin.staleness = partial(ambiguous_write, users_place())
-        aliases = cell, *cell.twins, *cell.overlaps
-        if any(each.is_from_list for each in aliases):
-            raise write_to_listed()
-        pending = [copy for each in aliases for copy in each.list_copies]
-        while pending:
-            if not (copy := pending.pop()).staleness:
-                copy.staleness = partial(write_to_listed, users_place())
-                pending += copy.list_copies
+        _outdate_copies(cell)
 
     # Operations
 
@@ -326,6 +315,22 @@ class Trace:
         return ir.Body(tuple(inputs), scope.nodes, tuple(outputs), self.constants, may_alias=may_alias)
 
 
+def _outdate_copies(written: Cell) -> None:
+    """What is a copy here, and eagerly would be the written memory itself, mustn't be read any more."""
+    place, affected = users_place(), (written, *written.aliases, *written.overlaps)
+    for alias in written.aliases:
+        if alias.shadow:  # the caller will read it
+            raise ambiguous_write()
+        alias.staleness = partial(ambiguous_write, place)
+    if any(each.is_from_list for each in affected):
+        raise write_to_listed()
+    pending = [copy for each in affected for copy in each.list_copies]
+    while pending:
+        if not (copy := pending.pop()).staleness:
+            copy.staleness = partial(write_to_listed, place)
+            pending += copy.list_copies
+
+
 def _view(primitive: View, operands: Sequence[Any], parameters: tuple[Any, ...], inferred: Any) -> Tensor:
     layout, stride = inferred if isinstance(inferred, tuple) else (inferred, None)
     if _has_registers(layout):
@@ -347,6 +352,6 @@ def _may_be_disturbed(operand: Tensor, target: Tensor, is_elementwise: bool) -> 
     if cell_of(operand) is not cell_of(target):
         return cell_of(operand) in cell_of(target).overlaps
     read, written, gap = operand._layout, target._layout, operand._address - target._address
-    is_after = lowest(gap - written.span * written.dtype.itemsize) >= 0
-    is_before = lowest(-gap - read.span * read.dtype.itemsize) >= 0
+    is_after = lowest(gap - ir.bytes_of(written)) >= 0
+    is_before = lowest(-gap - ir.bytes_of(read)) >= 0
     return not (is_after or is_before or (is_elementwise and is_same_place(operand, target)))

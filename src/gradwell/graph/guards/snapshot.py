@@ -1,4 +1,9 @@
-"""The walk over all that the code which ran can reach from outside. It grows as more code runs."""
+"""The walk over all that the code which ran can reach from outside. It grows as more code runs.
+
+`expect` gives each object a `Seen`, with what it holds now, and a `Node`, with what later calls must find. It
+queues the object, and `finish_pending` reads its parts, its items and the attributes that are in `Reach`. A
+float that is to be an input is swapped, inside the user's own object, for a symbol: its stand-in.
+"""
 
 from __future__ import annotations
 

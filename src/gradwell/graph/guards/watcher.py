@@ -1,4 +1,9 @@
-"""Watching one run of a function: which code runs, and what that code reads and writes outside itself."""
+"""Watching one run of a function: which code runs, and what that code reads and writes outside itself.
+
+A profiler hook sees each function as it starts, before it has read anything. The names in its bytecode then
+widen the `Snapshot`, which so holds each outside object as it was before the code could touch it. At the end,
+the differences from it are what the run wrote, and its nodes become the guards. Start at `_on_event`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,7 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from gradwell.core.tensor import Tensor
-from gradwell.graph.errors import CaptureError, Place, refusal
+from gradwell.graph.errors import CaptureError, Place, place_of_definition, refusal
 from gradwell.graph.guards import effects
 from gradwell.graph.guards.bytecode import Line, Names, Role, likely_place, role_of, scan
 from gradwell.graph.guards.changes import Change, differences, remove_stand_ins
@@ -44,7 +49,7 @@ class Watcher:
         self._quiet_is_frame = False
         self._refusal: CaptureError | None = None
         self._depth = 0
-        self._definition = _definition(function)
+        self._definition = place_of_definition(function)
 
         self._args, self.kwargs = list(args), dict(kwargs)
         names = (_parameter_names(function, len(args)), tuple(kwargs))
@@ -262,9 +267,3 @@ def _parameter_names(function: Callable[..., Any], count: int) -> tuple[str, ...
             elif each.kind <= each.POSITIONAL_OR_KEYWORD:
                 names.append(each.name)
     return (*names, *(f"{rest}[{index}]" for index in range(count - len(names))))
-
-
-def _definition(function: Any) -> Place | None:
-    function = getattr(type(function), "forward", function)
-    code = getattr(inspect.unwrap(function), "__code__", None) if inspect.isroutine(function) else None
-    return code and Place(code.co_filename, code.co_firstlineno, code.co_name)

@@ -1,4 +1,9 @@
-"""The optimiser. Each pass takes a graph and gives an equal one."""
+"""The optimiser. Each pass takes a graph and gives an equal one.
+
+`simplify`, `layouts`, `lifetimes`, `packing` and `small_products` come first, and each stands alone. For
+fusion read `fusion`, which orders the nodes, and `pointwise`, which strings their formulas together. The four
+kinds are `elementwise`, `epilogues`, `reductions`, and `rows` with its `blocks`. `walks` compares layouts.
+"""
 
 from gradwell.graph import ir
 from gradwell.graph.passes.elementwise import ElementwiseFusion

@@ -115,8 +115,7 @@ def _launch(
             stages.append(stage_of(call, places))
     ordered = [values[place] for place in sorted(values)]
     if any(isinstance(each, Temporary) and each.type is float64 for each in ordered):
-        ordered.append(
-            Still(Bound(float64, 0))
-        )  # a kernel takes its literals as float64 only if an argument is
+        # A kernel takes its literals as float64 only if an argument is.
+        ordered.append(Still(Bound(float64, 0)))
     launch = blockwise.prepare(tuple(stages), tuple(ordered), padded(grid, 1, _GRID), cycles, not block)
     return launch.taking(*sources)

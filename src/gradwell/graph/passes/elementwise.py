@@ -15,7 +15,7 @@ from gradwell.graph.passes.pointwise import (
     grid_of,
     is_pointwise,
     refs_of,
-    results_of,
+    result_refs,
     used_operands,
 )
 from gradwell.graph.passes.walks import (
@@ -39,7 +39,7 @@ class ElementwiseFusion(Fusion):
     def __init__(self, body: ir.Body) -> None:
         super().__init__(body)
         self._fills = {
-            results_of(node)[0].buffer: node.operands[0]
+            result_refs(node)[0].buffer: node.operands[0]
             for node in ir.walk([*body.prelude, *body.nodes])
             if isinstance(node, ir.Apply)
             and node.primitive is FULL
@@ -62,7 +62,7 @@ class ElementwiseFusion(Fusion):
     def obstacle(self, members: Members) -> str | None:
         if not all(is_same_shape(grid_of(each).shape, grid_of(members[0]).shape) for each in members):
             return "their shapes differ"
-        written = {ref.buffer.memory: ref for member in members for ref in results_of(member)}
+        written = {ref.buffer.memory: ref for member in members for ref in result_refs(member)}
         for ref in (ref for member in members for ref in refs_of(member)):
             if not is_same_place(ref, written.get(ref.buffer.memory, ref)):
                 return "an element that one writes is another element to the other"

@@ -20,7 +20,7 @@ from gradwell.graph.passes.pointwise import (
     is_pointwise,
     late_number,
     refs_of,
-    results_of,
+    result_refs,
 )
 from gradwell.graph.passes.walks import covers, is_same, is_same_place, is_same_walk, stretched_strides
 from gradwell.kernels import epilogue
@@ -43,12 +43,12 @@ class EpilogueFusion(Fusion):
         if len(members) > 2:
             return "a kernel has one product and one epilogue"
         product, node = members
-        made = results_of(product)[0]
+        made = result_refs(product)[0]
         read = ref_to(made.buffer, [node])
         views = [ref for ref in refs_of(node) if ref.buffer.memory is made.buffer.memory]
         if not covers(read, made) or not all(is_same_place(ref, read) for ref in views):
             return "the epilogue doesn't read each element of the product once"
-        if not all(is_same_walk(ref.layout, read.layout) for ref in results_of(node)):
+        if not all(is_same_walk(ref.layout, read.layout) for ref in result_refs(node)):
             return "the result lies in memory differently from the product"
         if not all(_reader(ref.layout, read.layout, product) for ref in refs_of(node)):
             return "an operand lies in memory differently from the product"
@@ -61,14 +61,14 @@ class EpilogueFusion(Fusion):
 
     def drawback(self, members: Members) -> str | None:
         node = members[1]
-        values = len(FormulaBuilder([node]).finish(results_of(node)).operands) + len(node.results)
+        values = len(FormulaBuilder([node]).finish(result_refs(node)).operands) + len(node.results)
         return "the epilogue has too many operands" if values > epilogue.MAX_VALUES else None
 
     def merge(self, members: Members) -> ir.Apply:
         product, node = members
-        made, wanted = results_of(product)[0], self.wanted_results(members)
+        made, wanted = result_refs(product)[0], self.wanted_results(members)
         read, replaced = ref_to(made.buffer, [node]), {each.memory for each in overwritten_by(members)}
-        outputs = [ref for ref in wanted if ref is not made] or results_of(node)
+        outputs = [ref for ref in wanted if ref is not made] or result_refs(node)
         # Unless the product is wanted itself, it waits for the epilogue in the place of an output.
         homes = [
             r for r in outputs if r.layout.dtype is made.layout.dtype and r.buffer.memory not in replaced

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gradwell.graph import ir
-from gradwell.graph.passes.pointwise import results_of, used_operands
+from gradwell.graph.passes.pointwise import result_refs, used_operands
 
 Members = list[ir.Apply]
 
@@ -65,13 +65,13 @@ class Fusion(ABC):
         """Those that are read outside the group. The others need no memory."""
         inside = Counter(value for member in members for value in ir.reads_of(member))
         replaced = {buffer for member in members for buffer in member.overwritten}
-        made = [ref for member in members for ref in results_of(member)]
+        made = [ref for member in members for ref in result_refs(member)]
         return [r for r in made if self._uses[r.buffer] > inside[r.buffer] and r.buffer not in replaced]
 
 
 def overwritten_by(members: Members) -> tuple[ir.Buffer, ...]:
     """The buffers from outside the group that it replaces."""
-    made = {ref.buffer for member in members for ref in results_of(member)}
+    made = {ref.buffer for member in members for ref in result_refs(member)}
     return tuple(buffer for member in members for buffer in member.overwritten if buffer not in made)
 
 
@@ -130,9 +130,8 @@ class _Block:
         self.makers: dict[ir.Value, tuple[_Group, Any]] = {}  # with the member
         self.last_write: dict[Any, int] = {}
         self.last_use: dict[Any, int] = {}
-        self.last_effect = (
-            -1
-        )  # nothing runs sooner than a check that guards it, and no write is put off past one
+        # Nothing runs sooner than a check that guards it, and no write is put off past one.
+        self.last_effect = -1
         self.count = 0
 
     def add(self, node: ir.Node) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 from gradwell.core.layout import Layout
 from gradwell.core.shapes import channels_last, preserve_format
 from gradwell.graph import ir
-from gradwell.graph.passes.pointwise import is_pointwise, refs_of, results_of
+from gradwell.graph.passes.pointwise import is_pointwise, refs_of, result_refs
 from gradwell.graph.passes.walks import is_same, is_same_shape, is_same_walk, stretched_strides
 from gradwell.graph.symbols import typical
 from gradwell.ops.convolution import CONV2D, CONV2D_INPUT_GRADIENT, CONV2D_WEIGHT_GRADIENT
@@ -125,7 +125,7 @@ def _turnable(body: ir.Body) -> set[ir.Buffer]:
         if not isinstance(node, ir.Apply):
             fixed += ir.reads_of(node)
             continue
-        made.update(ref.buffer for ref in results_of(node) if _suits(ref.buffer))
+        made.update(ref.buffer for ref in result_refs(node) if _suits(ref.buffer))
         images, takes_gaps = _images(node), _maps(node) or isinstance(node.primitive, Reduction)
         for ref in refs_of(node):
             new = _turned(ref) if ref in images and _suits(ref.buffer.memory) else None

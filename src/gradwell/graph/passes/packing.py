@@ -10,7 +10,7 @@ from typing import Any
 
 from gradwell.graph import ir
 from gradwell.graph.assumptions import is_symbolic
-from gradwell.graph.passes.pointwise import results_of
+from gradwell.graph.passes.pointwise import result_refs
 from gradwell.graph.passes.simplify import rewritten_memories
 from gradwell.graph.passes.walks import is_same
 from gradwell.graph.symbols import typical
@@ -34,7 +34,7 @@ class _Home:
             layout = PACK.infer(b.layout, **PACK.keywords(product.parameters))
             result = ir.Ref(ir.Buffer(layout), layout)
             self.packs[key] = ir.Apply(PACK, (b,), product.parameters, (result,), place=product.place)
-        return results_of(self.packs[key])[0]
+        return result_refs(self.packs[key])[0]
 
 
 def pack_weights(body: ir.Body) -> ir.Body:
@@ -72,7 +72,7 @@ def _made_by(nodes: list[ir.Node]) -> set[ir.Buffer]:
 def _repays_packing(node: ir.Apply) -> bool:
     if node.primitive is not MATMUL:
         return False
-    (a, b, _), (*rows, columns) = node.operands, results_of(node)[0].layout.shape
+    (a, b, _), (*rows, columns) = node.operands, result_refs(node)[0].layout.shape
     return (
         b.layout.ndim == 2
         and type(b.offset) is int
@@ -85,7 +85,7 @@ def _repays_packing(node: ir.Apply) -> bool:
 def packed_constants(body: ir.Body) -> list[ir.Buffer]:
     """The prelude's packed copies that are the same whatever the named sizes are."""
     return [
-        results_of(node)[0].buffer
+        result_refs(node)[0].buffer
         for node in body.prelude
         if isinstance(node, ir.Apply)
         and node.primitive is PACK

@@ -90,7 +90,7 @@ def used_operands(node: ir.Apply) -> tuple[Any, ...]:
     return node.operands[1:] if node.primitive is OVERWRITE else node.operands
 
 
-def results_of(node: ir.Apply) -> list[ir.Ref]:
+def result_refs(node: ir.Apply) -> list[ir.Ref]:
     return [each for each in node.results if each]
 
 
@@ -100,7 +100,7 @@ def refs_of(node: ir.Apply) -> list[ir.Ref]:
 
 def grid_of(node: ir.Apply) -> Layout:
     """What an elementwise node loops over."""
-    return results_of(node)[0].layout
+    return result_refs(node)[0].layout
 
 
 def layout_or_class(operand: Any) -> Any:
@@ -148,8 +148,8 @@ class FormulaBuilder:
         for node in nodes:
             function, types = _function_and_types(node)
             operands = [(self._key(each, dtype), dtype) for each, dtype in zip(used_operands(node), types)]
-            self._steps.append((function, operands, results_of(node)))
-            self._made.update(each.buffer for each in results_of(node))
+            self._steps.append((function, operands, result_refs(node)))
+            self._made.update(each.buffer for each in result_refs(node))
 
     def _key(self, operand: Any, dtype: DType) -> Any:
         if isinstance(operand, ir.Ref):

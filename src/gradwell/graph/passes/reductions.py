@@ -19,7 +19,7 @@ from gradwell.graph.passes.pointwise import (
     is_pointwise,
     late_number,
     refs_of,
-    results_of,
+    result_refs,
 )
 from gradwell.graph.passes.walks import covers, crosses, gapless_dims, is_same_place
 from gradwell.kernels.fused_reduction import Computed, followed_by
@@ -54,11 +54,11 @@ class ReductionFusion(Fusion):
             return f"{node.primitive.name} reads more than each element once"
         if before and not is_same_place(x, ref_to(x.buffer, before)):
             return "the reduction doesn't read just the elements that are made"
-        made = {ref.buffer.memory: ref for each in (node, *after) for ref in results_of(each)}
+        made = {ref.buffer.memory: ref for each in (node, *after) for ref in result_refs(each)}
         for ref in (ref for each in after for ref in refs_of(each)):
             if ref.buffer.memory not in made:
                 return "work on a reduction's result can read no other tensor"
-            if not (ref.layout.is_contiguous and covers(ref, results_of(node)[0])):
+            if not (ref.layout.is_contiguous and covers(ref, result_refs(node)[0])):
                 return "the reduction's result is stretched, cut or reordered"
         if overwritten_by([node, *after]):
             return "work on a reduction's result can write no other tensor"
@@ -82,10 +82,10 @@ class ReductionFusion(Fusion):
         before, node, after = _parts(members)
         x, *numbers = node.operands
         wanted = self.wanted_results(members)
-        mapped = [ref for each in before for ref in results_of(each) if ref in wanted]
-        folded = [ref for ref in wanted if ref not in mapped] or results_of(node)
+        mapped = [ref for each in before for ref in result_refs(each) if ref in wanted]
+        folded = [ref for ref in wanted if ref not in mapped] or result_refs(node)
         first = FormulaBuilder(before, given=() if before else [x]).finish([x, *mapped])
-        last = FormulaBuilder(after, given=results_of(node)).finish(folded)
+        last = FormulaBuilder(after, given=result_refs(node)).finish(folded)
         return ir.Apply(
             FusedReduction(members, node, first, last, len(mapped)),
             (*first.operands, *numbers, *last.operands[len(node.results) :]),

@@ -19,7 +19,7 @@ from gradwell.graph.passes.pointwise import (
     is_pointwise,
     layout_or_class,
     refs_of,
-    results_of,
+    result_refs,
     spent_operands,
 )
 from gradwell.graph.passes.reductions import FusedReduction
@@ -69,7 +69,7 @@ class RowFusion(Fusion):
         for member, grid in zip(members, grids):
             is_gathered = any(crosses(ref.layout, grid) for ref in member.operands if isinstance(ref, ir.Ref))
             is_scattered = not member.overwritten and not all(
-                r.layout.is_contiguous for r in results_of(member)
+                r.layout.is_contiguous for r in result_refs(member)
             )
             if is_gathered or is_scattered or not (grid.is_contiguous or is_same(grid.strides[-1], 1)):
                 return "the rows are interleaved in memory"
@@ -77,7 +77,7 @@ class RowFusion(Fusion):
 
     def merge(self, members: Members) -> ir.Apply:
         outer, overwritten = _shared_dimensions(members), overwritten_by(members)
-        written = {ref.buffer.memory: ref for member in members for ref in results_of(member)}
+        written = {ref.buffer.memory: ref for member in members for ref in result_refs(member)}
         lasting = {each.memory for each in (*overwritten, *(r.buffer for r in self.wanted_results(members)))}
         memories = sorted(written, key=lambda memory: memory not in lasting)
 
@@ -110,9 +110,9 @@ class RowFusion(Fusion):
 
 def _loop(node: ir.Apply) -> _Loop:
     if isinstance(node.primitive, FusedReduction):
-        (grid, dim), folded = node.parameters, results_of(node)[node.primitive.mapped :]
+        (grid, dim), folded = node.parameters, result_refs(node)[node.primitive.mapped :]
     elif isinstance(node.primitive, Reduction):
-        grid, dim, folded = node.operands[0].layout, node.parameters[0], results_of(node)
+        grid, dim, folded = node.operands[0].layout, node.parameters[0], result_refs(node)
     else:
         return _Loop(grid_of(node), grid_of(node).ndim, ())
     return _Loop(grid, min(reduced_dims(dim, grid.ndim), default=0), folded)

@@ -149,5 +149,5 @@ def fold_constants(body: ir.Body) -> ir.Body:
 
 
 def _is_small(buffer: Any) -> bool:
-    size = buffer.layout.span * buffer.layout.dtype.itemsize
+    size = ir.bytes_of(buffer.layout)
     return size <= _MOST_FOLDED_BYTES if type(size) is int else buffer.layout.ndim == 1

@@ -9,8 +9,8 @@ from gradwell.graph import control
 from gradwell.graph.control import ABSENT
 from gradwell.graph.errors import refusal
 from gradwell.graph.rewriting.exits import ONWARD, WAYS, Block, Exit, Way, landings
-from gradwell.graph.rewriting.frames import Frame, Outcome
-from gradwell.graph.rewriting.python_state import UNSET, Slot, Snapshot
+from gradwell.graph.rewriting.frames import Frame, TracedBlock
+from gradwell.graph.rewriting.python_state import UNSET, PythonState, Slot
 from gradwell.graph.rewriting.raising import attempt
 from gradwell.graph.rewriting.scopes import Names
 
@@ -51,24 +51,24 @@ def check(failed: Any, fail: Block) -> None:
         attempt(fail, unless=~failed)
 
 
-def exit_values(outcome: Outcome) -> dict[str, Any]:
+def exit_values(outcome: TracedBlock) -> dict[str, Any]:
     """An exit, as values for a branch to join or a loop to carry."""
     flags = outcome.exit.flags
     return {RESULT: outcome.result} | {f"<{way}>": flags.get(way, False) if flags else ABSENT for way in WAYS}
 
 
-def slot_values(outcome: Outcome, slots: list[Slot]) -> dict[str, Any]:
+def slot_values(outcome: TracedBlock, slots: list[Slot]) -> dict[str, Any]:
     return {outcome.before.name(slot): ABSENT if outcome[slot] is UNSET else outcome[slot] for slot in slots}
 
 
 def join(frame: Frame, condition: Any, then: Block, otherwise: Block, live: Names) -> Exit:
     """Trace both sides from the same state, and leave the state that either would."""
     before = frame.snapshot()
-    sides: list[Outcome] = []
+    sides: list[TracedBlock] = []
 
     def trace(block: Block) -> dict[str, Any]:
         before.restore()
-        sides.append(side := Outcome(frame, before, attempt(block), live))
+        sides.append(side := TracedBlock(frame, before, attempt(block), live))
         late = slot_values(side, [slot for slot in side.changes if slot not in sides[0].changes])
         return exit_values(side) | slot_values(side, list(sides[0].changes)) | {_LATE: late or ABSENT}
 
@@ -100,7 +100,7 @@ def join(frame: Frame, condition: Any, then: Block, otherwise: Block, live: Name
 
 
 def _merge(
-    frame: Frame, before: Snapshot, slot: Slot, values: tuple[Any, Any], joined: dict[str, Any]
+    frame: Frame, before: PythonState, slot: Slot, values: tuple[Any, Any], joined: dict[str, Any]
 ) -> Any:
     """A slot's value after a branch, or ABSENT to leave it as it was."""
     needed = [value for value in values if value is not ABSENT]
@@ -119,7 +119,7 @@ def _merge(
     return ABSENT
 
 
-def _pick(before: Snapshot, first: Any, second: Any, joined: Any) -> Any:
+def _pick(before: PythonState, first: Any, second: Any, joined: Any) -> Any:
     """Keep the very object where there is only one, so that other names for it stay so."""
     only = second if first is ABSENT else first if second is ABSENT else UNSET
     if first is second:

@@ -16,8 +16,8 @@ from gradwell.graph import control, symbols
 from gradwell.graph.errors import refusal
 from gradwell.graph.rewriting.conditions import claim, negation
 from gradwell.graph.rewriting.frames import Frame
-from gradwell.graph.rewriting.python_state import Snapshot
-from gradwell.graph.rewriting.sequences import Counted, GrownList, counted, is_symbolic, length
+from gradwell.graph.rewriting.python_state import PythonState
+from gradwell.graph.rewriting.sequences import Counted, GrownList, counted, has_symbolic_length, length
 from gradwell.ops import joining
 from gradwell.ops.comparison import result_type
 
@@ -107,7 +107,7 @@ def _search(wanted: bool, items: Any, /) -> Any:
         return {"found": False}
 
     while has_more and found is not True:
-        before = None if found is False else Snapshot(_changeable_by(remaining))
+        before = None if found is False else PythonState(_changeable_by(remaining))
         found = control.branch(found, lambda: {"found": True}, look)["found"]
         if before and before.changes():
             raise refusal(
@@ -158,12 +158,12 @@ def _join(name: str, tensors: GrownList, dim: int = 0, *, axis: int | None = Non
 FORMS[id(type)], FORMS[id(isinstance)] = _type, _isinstance
 FORMS[id(min)], FORMS[id(max)] = _extreme(min, operator.lt), _extreme(max, operator.gt)
 FORMS[id(any)], FORMS[id(all)] = functools.partial(_search, True), functools.partial(_search, False)
-_form(len, is_symbolic, length)
+_form(len, has_symbolic_length, length)
 _form(range, lambda value: isinstance(value, Tensor | Symbolic), _range)
-_form(enumerate, is_symbolic, _enumerate)
-_form(zip, is_symbolic, _zip)
-_form(reversed, is_symbolic, _reversed)
-_form(list, is_symbolic, _list)
+_form(enumerate, has_symbolic_length, _enumerate)
+_form(zip, has_symbolic_length, _zip)
+_form(reversed, has_symbolic_length, _reversed)
+_form(list, has_symbolic_length, _list)
 _form(sum, _is_grown, _sum)
 _form(math.sqrt, _is_number, functools.partial(symbols.compute, "sqrt"))
 _form(str, _is_number, lambda number: format(number))

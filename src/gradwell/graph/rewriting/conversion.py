@@ -70,8 +70,7 @@ def _construct(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def _function(function: FunctionType) -> FunctionType:
     code = function.__code__
     cells = dict(zip(code.co_freevars, function.__closure__ or ()))
-    module = function.__globals__.get("__name__") or "__main__"
-    if is_users(module):
+    if is_users(function.__globals__.get("__name__")):
         if id(code) not in _rewrites:
             rewrite = _rewrites[id(code)] = _rewrite(function)
             _rewrites[id(rewrite.code)] = _Rewrite(rewrite.code, rewrite.code, {})

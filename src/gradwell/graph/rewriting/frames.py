@@ -16,8 +16,8 @@ from gradwell.graph.rewriting.exits import Exit
 from gradwell.graph.rewriting.python_state import (
     Cell,
     GlobalCell,
+    PythonState,
     Slot,
-    Snapshot,
     contents,
     differences,
     reachable,
@@ -26,7 +26,7 @@ from gradwell.graph.rewriting.python_state import (
 from gradwell.graph.rewriting.scopes import Names
 
 
-def cell_of(reader: FunctionType) -> Cell:
+def cell_read_by(reader: FunctionType) -> Cell:
     """The variable that `lambda: variable` reads."""
     if reader.__closure__:
         return reader.__closure__[0]
@@ -64,8 +64,8 @@ class Frame:
     def variable(self, slot: Slot) -> str | None:
         return self._variables.get(slot.holder)
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot({**self.cells, "an argument": self.given})
+    def snapshot(self) -> PythonState:
+        return PythonState({**self.cells, "an argument": self.given})
 
     def reach(self, names: Iterable[str], *others: Any) -> set[int]:
         """The identities of all that the caller, other functions or these variables can get at."""
@@ -134,10 +134,10 @@ class Watch:
         self.frame.explain(error)
 
 
-class Outcome:
+class TracedBlock:
     """What a block that has just been traced left behind."""
 
-    def __init__(self, frame: Frame, before: Snapshot, exit: Exit, live: Names) -> None:
+    def __init__(self, frame: Frame, before: PythonState, exit: Exit, live: Names) -> None:
         self.exit, self.before = exit, before
         self.changes = before.changes()
         self.needs = exit.needs(live)

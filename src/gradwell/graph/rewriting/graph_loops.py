@@ -1,4 +1,9 @@
-"""Traces a loop's body into a loop node: finds what it changes, and carries that."""
+"""Traces a loop's body into a loop node: finds what it changes, and carries that.
+
+`graph/loops.py` needs the variables by name, and a Python body can change any that it reaches. So the loop is
+rehearsed until no more changes turn up. Each place that changes is then carried, or is a temporary that
+nobody reads afterwards, or is a list that becomes a `GrownList`. `record` traces it once more, for good.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ from gradwell.graph.control import ABSENT
 from gradwell.graph.errors import refusal, users_place
 from gradwell.graph.rewriting.branches import RESULT, exit_values, slot_values
 from gradwell.graph.rewriting.exits import WAYS, Exit, landings
-from gradwell.graph.rewriting.frames import Frame, Outcome
+from gradwell.graph.rewriting.frames import Frame, TracedBlock
 from gradwell.graph.rewriting.python_state import UNSET, Holder, Slot
 from gradwell.graph.rewriting.raising import attempt
 from gradwell.graph.rewriting.scopes import Names
@@ -33,11 +38,11 @@ class GraphLoop:
     ) -> None:
         self.frame, self.iteration, self.live, self.count = frame, iteration, live, count
         self.before = frame.snapshot()
-        self.start = Outcome(frame, self.before, start, live)
+        self.start = TracedBlock(frame, self.before, start, live)
         self.carried: list[Slot] = []
         self.temporaries: set[Slot] = set()
         self.grown: list[tuple[GrownList, int, int]] = []  # with its first length, and items an iteration
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[TracedBlock] = []
         original = self.before
         try:
             while self._rehearse():
@@ -89,7 +94,7 @@ class GraphLoop:
         versions = {name: value._version for name, value in values.items() if isinstance(value, Tensor)}
         exit = attempt(partial(self.iteration, position))
         appended = self._store_appended() if exit.flags else []
-        self.outcomes.append(outcome := Outcome(self.frame, self.before, exit, self.live))
+        self.outcomes.append(outcome := TracedBlock(self.frame, self.before, exit, self.live))
         results = exit_values(outcome) | slot_values(outcome, self.carried) | {_POSITION: position + 1}
         for name, version in versions.items():
             if values[name]._version != version and _shares_memory(results[name], appended):
@@ -122,7 +127,7 @@ class GraphLoop:
                 self._classify(slot, outcome)
         return len(self.carried) > known
 
-    def _classify(self, slot: Slot, outcome: Outcome) -> None:
+    def _classify(self, slot: Slot, outcome: TracedBlock) -> None:
         first, last, variable = self.start[slot], outcome[slot], self.frame.variable(slot)
         if last is UNSET or (first is UNSET and not variable):
             if not variable or slot in self.carried:
@@ -139,7 +144,7 @@ class GraphLoop:
                 self.temporaries.discard(slot)
                 self.carried.append(slot)
 
-    def _grow_lists(self, outcome: Outcome) -> bool:
+    def _grow_lists(self, outcome: TracedBlock) -> bool:
         """Put a `GrownList` in the place of each list that the body appends to."""
         additions: dict[int, list[Any]] = {}
         for slot, value in outcome.changes.items():
@@ -161,7 +166,7 @@ class GraphLoop:
                 "Append to a list that is made in this function, and return it.",
             )
         self.before = self.frame.snapshot()
-        self.start = Outcome(self.frame, self.before, self.start.exit, self.live)
+        self.start = TracedBlock(self.frame, self.before, self.start.exit, self.live)
         self.carried, self.temporaries = [], set()
         return True
 

@@ -17,7 +17,7 @@ from gradwell.graph.rewriting.frames import Frame
 from gradwell.graph.rewriting.graph_loops import GraphLoop
 from gradwell.graph.rewriting.python_state import UNSET
 from gradwell.graph.rewriting.scopes import Names
-from gradwell.graph.rewriting.sequences import Counted, counted, is_symbolic
+from gradwell.graph.rewriting.sequences import Counted, counted, has_symbolic_length
 
 _LONG = 8  # a range with a tensor's `break` and more iterations left than this is tried as a graph loop
 _MOST_UNROLLED = 256  # iterations that follow a tensor's `break`
@@ -43,7 +43,7 @@ def _tried(frame: Frame, rehearse: Callable[[], GraphLoop]) -> GraphLoop | Excep
 
 
 def for_loop(frame: Frame, iterable: Any, body: Block, head: Names, end: Names) -> Exit:
-    if is_symbolic(iterable):
+    if has_symbolic_length(iterable):
         exit = _symbolic_for(frame, counted(iterable), body, head)
     else:
         exit = _python_for(frame, iterable, body, head)
@@ -134,7 +134,7 @@ def after_loop(frame: Frame, exit: Exit, otherwise: Block | None, live: Names) -
 
 def comprehend(frame: Frame, iterable: Any, over: Callable[[Any], Any], is_list: bool) -> Any:
     """`over(iterable)` is a comprehension. One of symbolic length is a loop that appends."""
-    if not is_symbolic(iterable):
+    if not has_symbolic_length(iterable):
         return over(iterable)
     items = CellType([])
     cells = frame.cells | {"the comprehension": items}

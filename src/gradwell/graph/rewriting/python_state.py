@@ -129,7 +129,7 @@ def _parts(path: str, value: Any) -> list[tuple[str, Any]]:
     cls = type(value)
     if issubclass(cls, tuple):
         return [(f"{path}[{index}]", item) for index, item in enumerate(value)]
-    if cls is FunctionType and is_users(value.__globals__.get("__name__") or "__main__"):
+    if cls is FunctionType and is_users(value.__globals__.get("__name__")):
         return [*zip(value.__code__.co_freevars, value.__closure__ or ()), (path, value.__defaults__)]
     if cls is FunctionType:
         return [(path, getattr(value, "__wrapped__", None))]
@@ -160,7 +160,7 @@ class Holder(NamedTuple):
     contents: dict[Any, Any]
 
 
-class Snapshot:
+class PythonState:
     """The state of all that some roots lead to."""
 
     def __init__(self, roots: Mapping[str, Any]) -> None:

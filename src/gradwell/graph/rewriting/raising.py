@@ -11,7 +11,7 @@ from typing import Any
 
 from gradwell.core.modes import modes
 from gradwell.graph import control, texts
-from gradwell.graph.errors import CaptureError, Place, is_users, refusal
+from gradwell.graph.errors import CaptureError, Place, asks_as_user, refusal
 from gradwell.graph.rewriting.exits import ONWARD, Block, Exit
 
 # For each `try` that is open, a function that gives the types it catches.
@@ -24,7 +24,7 @@ _TRACED = "This was raised while capturing a path that a tensor's value decides 
 def place_of(error: BaseException) -> Place | None:
     """The innermost line of the user's that an error came through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if is_users(frame.f_globals.get("__name__") or "__main__"):
+        if asks_as_user(frame):
             return Place(frame.f_code.co_filename, line, frame.f_code.co_name)
     return None
 
@@ -40,7 +40,7 @@ def _is_users_raise(error: Exception) -> bool:
         last = last.tb_next
     return (
         last is not None
-        and is_users(last.tb_frame.f_globals.get("__name__") or "__main__")
+        and asks_as_user(last.tb_frame)
         and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     )
 

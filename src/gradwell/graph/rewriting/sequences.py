@@ -139,7 +139,7 @@ def _memory_of(tensor: Tensor) -> Cell:
     return cell_of(modes.capture.traced(tensor))
 
 
-def is_symbolic(sequence: Any) -> bool:
+def has_symbolic_length(sequence: Any) -> bool:
     """Whether a value is a sequence of symbolic length."""
     if isinstance(sequence, Tensor):
         return sequence.ndim > 0 and isinstance(sequence.shape[0], Symbolic)
@@ -171,4 +171,4 @@ def counted(sequence: Any) -> Counted:
 def length(sequence: Any, /) -> Any:
     if isinstance(sequence, Counted):
         return sequence.length
-    return sequence.shape[0] if is_symbolic(sequence) else len(sequence)
+    return sequence.shape[0] if has_symbolic_length(sequence) else len(sequence)

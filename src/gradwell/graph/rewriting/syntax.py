@@ -66,7 +66,7 @@ class Rewriter(ast.NodeTransformer):
         outer = self.globals | self.nonlocals | self.free
         shared = outer.union(*map(scopes.closed_over, nested))
         names = sorted(self.own | outer)
-        cells = [self.call(frames.cell_of, _lambda(_load(name))) for name in names]
+        cells = [self.call(frames.cell_read_by, _lambda(_load(name))) for name in names]
         frame = self.call(frames.Frame, ast.Dict([*map(ast.Constant, names)], [*cells]), self.own, shared)
         inside: list[ast.stmt] = []
         whole = self.helper(inside, self.block(self.body), self.function)
