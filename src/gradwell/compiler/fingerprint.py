@@ -9,7 +9,7 @@ import dis
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -66,6 +66,18 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
 
 
+def as_python(value: Any) -> Any:
+    """Python's own number for a NumPy scalar, or for a graph's stand-in, which then keeps that value."""
+    if isinstance(value, np.generic):
+        return value.item()
+    is_stand_in = type(value) is not value.__class__ and isinstance(value, int | float)
+    return value.__class__(value) if is_stand_in else value
+
+
+def _items(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(mapping.items())
+
+
 @cache
 def _text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
@@ -100,6 +112,7 @@ class Walk:
         self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already visited
         self._globals: dict[tuple[int, str], Any] = {}
         self.has_rules = False  # whether any of a user's functions has a gradient rule
+        self.interchangeable: set[int] = set()  # ids of objects known only by their class and what was read
 
     def digest_of(self, *values: Any) -> str:
         for value in values:
@@ -112,9 +125,8 @@ class Walk:
         return get(owner, *rest)
 
     def visit(self, value: Any) -> None:
-        if isinstance(value, np.generic):
-            self.parts.append(repr(value.item()))
-        elif value is None or type(value) in _SCALARS:
+        value = as_python(value)
+        if value is None or type(value) in _SCALARS or isinstance(value, np.generic):
             self.parts.append(repr(value))
         elif isinstance(value, tuple):
             self.parts.append((type(value).__name__, getattr(value, "_fields", len(value))))
@@ -132,10 +144,13 @@ class Walk:
         self.parts.append("array" if is_array(value) else type(value).__qualname__)
         if is_debugger(value):  # it can reach most of Python
             self.parts.append("debugger")
-        elif isinstance(value, _COLLECTIONS):
-            self.visit(self.read(tuple, value))
-        elif isinstance(value, dict):
-            self.visit(self.read(tuple, value.items()))
+        elif is_array(value):
+            self.interchangeable.add(id(value))
+        elif isinstance(value, (*_COLLECTIONS, dict)):
+            self.interchangeable.add(id(value))
+            self.visit(self.read(_items if isinstance(value, dict) else tuple, value))
+        elif type(value) is partial:
+            self.visit(tuple(self.read(getattr, value, each) for each in ("func", "args", "keywords")))
         elif isinstance(value, FunctionType):
             self._visit_function(value)
         elif isinstance(value, MethodType):
@@ -156,13 +171,13 @@ class Walk:
         elif callable(value) and hasattr(value, "__qualname__") and not hasattr(value, "__dict__"):
             self.parts.append((getattr(value, "__module__", None), value.__qualname__))
             if isinstance(value, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType):
-                self.visit(value.__self__)
+                self.visit(self.read(getattr, value, "__self__"))
         elif body := kernel_body(value):
             self.visit((body, bool(self.read(dict.get, vars(value), "gradient_rule"))))
-        elif not is_array(value):
-            for base in _SCALARS:
-                if isinstance(value, base):
-                    self.parts.append(base.__repr__(value))
+        else:
+            self.parts += [base.__repr__(value) for base in _SCALARS if isinstance(value, base)]
+            if not isinstance(value, _SCALARS):
+                self.interchangeable.add(id(value))
             if dataclasses.is_dataclass(value):
                 for field in dataclasses.fields(value):
                     self.visit(self.read(getattr, value, field.name, None, name=field.name))

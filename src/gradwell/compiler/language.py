@@ -79,7 +79,8 @@ def gradient_of(function: Callable[..., Any]) -> Callable[[_Rule], _Rule]:
     A function's rule takes its arguments, its result and the result's gradient, and returns the gradient of
     each argument. A kernel's rule takes its arguments as they were before the call, and then a gradient for
     each float tensor among them. It adds into the gradients of what was read, and changes those of what was
-    written into the gradients of the old contents.
+    written into the gradients of the old contents. If the kernel reads `self.weight` or a global `weight`,
+    that gradient comes as the keyword `grad_weight`.
     """
 
     def attach(rule: _Rule) -> _Rule:

@@ -19,7 +19,7 @@ from gradwell.compiler.frontend.draws import Ticket, with_streams
 from gradwell.compiler.frontend.statements import Statements
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import Array, Buffer, Parameter, Survey, children, leaves, rebuild
-from gradwell.compiler.reach import Reach
+from gradwell.compiler.reach import reach_of
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import float32, float64
 
@@ -28,7 +28,7 @@ class Extras(NamedTuple):
     """What a kernel gets besides its positional arguments, as one more after them."""
 
     keywords: tuple[tuple[str, Any], ...]
-    outside: tuple[Any, ...]  # for each array that `Reach` finds: its `Array`, or None if it isn't read
+    outside: tuple[Any, ...]  # for each array that `reach_of` finds: its `Array`, or None if it isn't read
 
 
 def translate(
@@ -69,7 +69,7 @@ def translate(
     evaluator = make_evaluator(builder, target, float64 if is_double else float32, is_users, subroutines)
     evaluator.keeps_rules, evaluator.numbers.survey = keeps_rules, survey
     if extras.outside:
-        found = Reach(function, tuple(signature), extras.keywords).found
+        found = reach_of(function, tuple(signature), extras.keywords).found
         evaluator.outside = {id(each.array): argument(array) for each, array in zip(found, extras.outside)}
     with builder.inside(OpenBlock(tuple(values.values()))) as block:
         try:

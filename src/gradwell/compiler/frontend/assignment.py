@@ -86,7 +86,7 @@ class Assignment(Expressions):
                     break
                 if isinstance(owner, tuple) and step in getattr(owner, "_fields", ()):
                     path.append(owner._fields.index(step))  # type: ignore[attr-defined]
-                owner = self.attribute(owner, step)
+                owner = self.admit(target, self.attribute(owner, step))
                 continue
             index = self._index(step)
             if isinstance(owner, MEMORY):
@@ -98,7 +98,7 @@ class Assignment(Expressions):
             path.append(index)
             if done == len(steps):
                 return owner, index, partial(self._change, root, path, owner)
-            owner = self.subscript(owner, index)
+            owner = self.admit(target, self.subscript(owner, index))
         raise _not_assignable()
 
     def _index(self, step: ast.expr | str) -> Any:

@@ -12,12 +12,10 @@ from functools import lru_cache, partial, reduce
 from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from gradwell.compiler import ir, maths, small
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import KernelError, Unsupported, describe
-from gradwell.compiler.fingerprint import is_array
+from gradwell.compiler.fingerprint import as_python, is_array
 from gradwell.compiler.frontend import memory, text
 from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import (
@@ -74,10 +72,6 @@ _PLAIN = frozenset(
 )
 _SMALL_FILES = os.path.dirname(small.__file__) + os.sep  # whose errors belong to the line that called them
 _UNDEFINED = Unset("isn't defined here.", "Assign it first.")
-
-
-def _as_python(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _is_gradwells(module: str | None) -> bool:
@@ -148,13 +142,13 @@ class Expressions(ABC):
         elif type(node) is ast.Constant:
             return node.value
         value = self.at(node, self._evaluate)
-        return value if type(value) in _PLAIN else self._admit(node, value)
+        return value if type(value) in _PLAIN else self.admit(node, value)
 
-    def _admit(self, node: ast.expr, value: Any) -> Any:
+    def admit(self, node: ast.expr, value: Any) -> Any:
         """A value that may come from outside the kernel, as the front end takes it."""
         if isinstance(value, Small) and origins_of(value) is OUTSIDE:
-            return map_leaves(_as_python, value)
-        return self.at(node, lambda _: self._implicit(value)) if is_array(value) else _as_python(value)
+            return map_leaves(as_python, value)
+        return self.at(node, lambda _: self._implicit(value)) if is_array(value) else as_python(value)
 
     def _implicit(self, tensor: Any) -> Array:
         array = self.outside.get(id(tensor))
@@ -223,7 +217,7 @@ class Expressions(ABC):
             if not any(isinstance(each, slice) for each in memory.indices_of(index)):
                 return owner, (first, index)
             return self.subscript(owner, first), index
-        inner = self._admit(node.value, self.at(node.value, lambda _: self.subscript(owner, first)))
+        inner = self.admit(node.value, self.at(node.value, lambda _: self.subscript(owner, first)))
         return inner, self.evaluate(node.slice)
 
     def _evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
@@ -277,7 +271,7 @@ class Expressions(ABC):
                 f"this would be compiled {len(sequence):,} times over, and the limit is {_MAX_ITEMS:,}.",
                 "Write a `for` statement over `range(...)` instead.",
             )
-        return [self._implicit(item) if is_array(item) else _as_python(item) for item in sequence]
+        return [self._implicit(item) if is_array(item) else as_python(item) for item in sequence]
 
     def close_over(self, definition: Definition) -> Closure:
         signature = definition.args
@@ -317,10 +311,12 @@ class Expressions(ABC):
         fold, operation = _BINARY[op]
         if isinstance(left, Buffer) and operation in ("add", "sub"):
             return Buffer(left.root, self.numbers.operate(operation, left.offset, self.numbers.index(right)))
-        if isinstance(left, Array | Chosen) or isinstance(right, Array | Chosen):
-            raise Unsupported(
-                "a kernel computes on single elements, not whole tensors.", "Index it in a loop."
-            )
+        for side in (left, right):
+            if isinstance(side, Array | Chosen):
+                repair = (
+                    "Index it in a loop." if candidates(side)[0].ndim else "Read a 0-d tensor as `t[()]`."
+                )
+                raise Unsupported("a kernel computes on single elements, not whole tensors.", repair)
         if (isinstance(left, Small) or isinstance(right, Small)) and hasattr(Small, f"__r{fold.__name__}__"):
             return owned(elementwise(partial(self.binary, op), left, right))
         if not isinstance(left, Value) and not isinstance(right, Value):

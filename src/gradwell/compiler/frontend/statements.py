@@ -72,6 +72,10 @@ class Statements(ControlFlow):
             return intrinsic(self, *arguments, **keywords)
         if isinstance(function, MethodType):
             return self.call(function.__func__, function.__self__, *arguments, **keywords)
+        if type(function) is partial:
+            given = self.items((*function.args, *function.keywords.values()))
+            named = dict(zip(function.keywords, given[len(function.args) :])) | keywords
+            return self.call(function.func, *given[: len(function.args)], *arguments, **named)
         if isinstance(function, FunctionType):
             if function in HOST_FUNCTIONS:
                 raise Unsupported(

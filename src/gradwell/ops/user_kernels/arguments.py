@@ -8,20 +8,22 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import FunctionType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from gradwell.compiler.errors import KernelError
+from gradwell.compiler.fingerprint import as_python
 from gradwell.compiler.frontend import Extras, translate
 from gradwell.compiler.frontend.draws import NeedsTicket
 from gradwell.compiler.frontend.values import Array, Parameter, Survey, map_leaves, rebuild
-from gradwell.compiler.reach import Found, Reach
+from gradwell.compiler.reach import Reach, reach_of
 from gradwell.compiler.small import Small
 from gradwell.compiler.source import KERNEL_BODIES
 from gradwell.compiler.types import SCALAR_TYPES, boolean, float32, int64
@@ -30,7 +32,11 @@ from gradwell.core.tensor import Tensor
 from gradwell.ops.interchange import from_numpy
 from gradwell.runtime.targets import current_target
 
-_REMEMBERED_CALLS = 128
+_REMEMBERED_KEYS = 128
+_CALLS_FOR_A_KEY = 8  # that differ in a global or an attribute
+_LONGEST_WITH_OPERANDS = 16  # a longer tuple of floats is a table, and is compiled in
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_CONSTANTS = (*_NUMBERS, str, type(None))
 _NUMBER_TYPES = {bool: boolean, int: int64, float: float32}
 
 
@@ -38,31 +44,39 @@ class _Operand:
     """Marks an operand's place among the arguments."""
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Object:
+    """Marks the place of an object, such as `self`, that another of its class may take in a later call."""
+
+
+class _Call(NamedTuple):
     """The arguments less their operands, and what they and the function can reach."""
 
-    positional: tuple[Any, ...]
-    keywords: tuple[tuple[str, Any], ...]
-    names: tuple[str, ...]
+    template: tuple[Any, Any]  # the positional arguments, and the others as pairs
+    names: tuple[str, ...]  # of the operands
+    objects: Sequence[Any]
     reach: Reach
 
+    def with_operands(self, operands: Iterable[Any]) -> tuple[Any, Any]:
+        return _fill(self.template, operands, self.objects)
+
     def filled(self, operands: Sequence[Any], outside: Sequence[Any]) -> tuple[Any, ...]:
-        remaining = iter(operands)
-        positional, keywords = map_leaves(
-            lambda leaf: next(remaining) if leaf is _Operand else leaf, (self.positional, self.keywords)
-        )
+        positional, keywords = self.with_operands(operands)
         return (*positional, Extras(keywords, tuple(outside))) if keywords or any(outside) else positional
 
 
-@dataclass
 class _Needs:
     """What trial runs have found, for the calls of one digest and one kind of arguments."""
 
-    latest: _Call  # code is made from this one, since an earlier one's objects may have changed
-    outside: tuple[int, ...] = ()  # places in `reach.found`
-    small_axes: dict[int, int] = field(default_factory=dict)  # by argument, counting on into `reach.found`
-    variants: dict[Any, Variant] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.outside: tuple[int, ...] = ()  # places in `reach.found`
+        self.small_axes: dict[int, int] = {}  # by operand, counting on into `reach.found`
+        self.variants: dict[Any, Variant] = {}
+        self.on_thread = threading.local()
+
+    @property
+    def latest(self) -> _Call:
+        """Code is made from this thread's latest call, since an earlier one's objects may have changed."""
+        return self.on_thread.call
 
     def sizes(self, operands: Sequence[Any]) -> dict[int, tuple[int, ...]]:
         found, count = self.latest.reach.found, len(self.latest.names)
@@ -90,10 +104,6 @@ class Variant:
         implicit = dict(zip(self.outside, operands[len(call.names) :]))
         return call.filled(operands, [*map(implicit.get, range(len(call.reach.found)))])
 
-    def implicit_operands(self) -> list[Found]:
-        """Where the operands that follow the arguments' were found, in the latest call."""
-        return [self.needs.latest.reach.found[at] for at in self.outside]
-
 
 class Binder:
     def __init__(self, function: FunctionType) -> None:
@@ -101,7 +111,7 @@ class Binder:
         kinds = [each.kind for each in self._signature.parameters.values()]
         is_plain = all(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
         self._plain_count = len(kinds) if is_plain else None
-        self._calls: dict[tuple[Any, ...], tuple[_Call, _Needs]] = {}
+        self._calls: dict[tuple[Any, ...], list[tuple[_Call, _Needs]]] = {}
         self._needs: WeakValueDictionary[tuple[Any, ...], _Needs] = WeakValueDictionary()
         KERNEL_BODIES.add(function)
 
@@ -111,35 +121,54 @@ class Binder:
             bound.apply_defaults()
             arguments, keywords = bound.args, bound.kwargs
         operands: list[Any] = []
-        key = tuple([_take(value, operands) for value in (*arguments, *keywords.values())])
-        known = self._calls.get(key)
-        if known is None or not known[0].reach.refresh():
-            known = self._examine(key, arguments, keywords, operands)
-        call, needs = known
-        needs.latest = call
-        variant = needs.variants.get(_details(needs, operands))
+        objects: list[Any] = []
+        key = tuple([_take(value, operands, objects) for value in (*arguments, *keywords.values())])
+        needs = self._recall(key, objects)
+        variant = needs.variants.get(_details(needs, operands)) if needs else None
         if variant is None:
             # An attribute that was missing isn't watched, and may be there by now.
-            _, needs = self._examine(key, arguments, keywords, operands)
-            variant = self._survey(needs, operands)
+            needs = self._examine(key, arguments, keywords, operands, objects)
+            variant = needs.variants.get(_details(needs, operands)) or self._survey(needs, operands)
         for at in variant.outside:
-            _take(needs.latest.reach.found[at].array, operands)
+            _take(variant.needs.latest.reach.found[at].array, operands, objects)
         return variant, operands
 
+    def _recall(self, key: Any, objects: list[Any]) -> _Needs | None:
+        known = self._calls.get(key, [])
+        for at, (call, needs) in enumerate(known):
+            if reach := call.reach.renewed(call.objects, objects):
+                if reach is not call.reach:
+                    known[at] = (call := _Call(call.template, call.names, objects, reach)), needs
+                needs.on_thread.call = call
+                return needs
+        return None
+
     def _examine(
-        self, key: Any, arguments: Sequence[Any], keywords: dict[str, Any], operands: list[Any]
-    ) -> tuple[_Call, _Needs]:
-        code, names = self._function.__code__, list[str]()
+        self,
+        key: Any,
+        arguments: Sequence[Any],
+        keywords: dict[str, Any],
+        operands: list[Any],
+        objects: list[Any],
+    ) -> _Needs:
+        code = self._function.__code__
         labels = itertools.chain(code.co_varnames[: code.co_argcount], itertools.repeat("*args"))
-        positional = tuple(_template(value, label, names) for value, label in zip(arguments, labels))
-        named = tuple((name, _template(value, name, names)) for name, value in keywords.items())
-        call = _Call(positional, named, tuple(names), Reach(self._function, positional, named))
-        needs = self._needs.setdefault((call.reach.digest, kinds_of(operands)), _Needs(call))
-        needs.latest = call
-        if len(self._calls) >= _REMEMBERED_CALLS:
+        names: dict[type, list[str]] = {_Operand: [], _Object: []}
+        template = (
+            tuple(_template(value, label, names) for value, label in zip(arguments, labels)),
+            tuple((name, _template(value, name, names)) for name, value in keywords.items()),
+        )
+        roots = _fill(template, itertools.repeat(_Operand), objects)
+        reach = reach_of(self._function, *roots, names=[*zip(names[_Object], objects)])
+        needs = self._needs.setdefault((reach.digest, kinds_of(operands)), _Needs())
+        call = needs.on_thread.call = _Call(
+            template, tuple(f"`{n}`" for n in names[_Operand]), objects, reach
+        )
+        if len(self._calls) >= _REMEMBERED_KEYS:
             self._calls.clear()
-        self._calls[key] = call, needs
-        return call, needs
+        others = [each for each in self._calls.get(key, ()) if each[1] is not needs]
+        self._calls[key] = [(call, needs), *others][:_CALLS_FOR_A_KEY]
+        return needs
 
     def _survey(self, needs: _Needs, operands: list[Any]) -> Variant:
         call, count = needs.latest, len(operands)
@@ -182,10 +211,7 @@ def _details(needs: _Needs, operands: Sequence[Any]) -> tuple[Any, ...]:
 def _try_out(function: FunctionType, call: _Call, survey: Survey, keeps_rules: bool) -> bool:
     """Run the front end for what it tells the survey. An error is left for the real run to raise."""
     given, count = [_parameter(each, at) for at, each in enumerate(survey.operands)], len(call.names)
-    signature = map_leaves(
-        lambda leaf: _parameter(leaf, -1) if type(leaf) in (int, float) else leaf,
-        call.filled(given[:count], given[count:]),
-    )
+    signature = call.filled(given[:count], given[count:])
     with suppress(KernelError):
         with suppress(NeedsTicket):
             translate(function, signature, current_target(), True, keeps_rules, survey)
@@ -195,7 +221,7 @@ def _try_out(function: FunctionType, call: _Call, survey: Survey, keeps_rules: b
 
 def _parameter(operand: Any, position: int) -> Array | Parameter | None:
     if isinstance(operand, int | float):
-        return Parameter(_NUMBER_TYPES.get(type(operand), int64), position)
+        return Parameter(_NUMBER_TYPES[operand.__class__], position)
     if isinstance(operand, Tensor):
         element = operand.dtype.element
     elif isinstance(operand, np.ndarray) and operand.dtype.name in SCALAR_TYPES:
@@ -206,42 +232,53 @@ def _parameter(operand: Any, position: int) -> Array | Parameter | None:
     return Array(Parameter(element.pointer, position), sizes, sizes)
 
 
-def _take(value: Any, operands: list[Any], takes_numbers: bool = True) -> Any:
-    """Add a value's operands to the list, and return a key for the rest of it."""
+def _run_time_numbers(sequence: Sequence[Any]) -> tuple[type, ...]:
+    """Which of its numbers are operands. A tuple's integers aren't, since they may be sizes and counts."""
+    if isinstance(sequence, Small):
+        return _NUMBERS
+    return (float, np.floating) if len(sequence) <= _LONGEST_WITH_OPERANDS else ()
+
+
+def _take(value: Any, operands: list[Any], objects: list[Any], numbers: tuple[type, ...] = _NUMBERS) -> Any:
+    """Add a value's operands and objects to the lists, and return a key for the rest of it."""
     kind = type(value)
     if isinstance(value, Tensor):
         operands.append(value)
         return value._layout.dtype, value._layout.ndim
-    if kind in _NUMBER_TYPES and takes_numbers:
+    if isinstance(value, numbers):
+        if kind not in _NUMBER_TYPES:  # NumPy's, a graph's, or a subclass like IntEnum
+            value = value.item() if isinstance(value, np.generic) else value
+            if not isinstance(value, bool):
+                value = as_int(value) if isinstance(value, int) else as_float(value)
         operands.append(value)
-        return kind
+        return value.__class__
     if isinstance(value, np.ndarray):
-        return _take(from_numpy(value), operands)
+        return _take(from_numpy(value), operands, objects)
     if isinstance(value, tuple | list):
-        return kind, *[_take(part, operands, isinstance(value, Small)) for part in value]
-    if not isinstance(value, int | float | np.number | np.bool_):
-        return id(value)  # the remembered call keeps it alive
-    if not takes_numbers:
-        return kind, repr(value)
-    if isinstance(value, np.generic):
-        return _take(value.item(), operands)
-    operands.append(as_int(value) if isinstance(value, int) else as_float(value))  # a subclass, like IntEnum
-    return type(operands[-1])
+        numbers = _run_time_numbers(value)
+        return kind, *[_take(part, operands, objects, numbers) for part in value]
+    if isinstance(value, _CONSTANTS):
+        return kind, repr(as_python(value))
+    objects.append(value)
+    return id(value) if isinstance(value, FunctionType | ModuleType | type) else (kind,)
 
 
-def _template(value: Any, name: str, names: list[str], takes_numbers: bool = True) -> Any:
-    """The value with a mark for each operand that `_take` finds in it, whose name is added to the list."""
+def _template(
+    value: Any, name: str, names: dict[type, list[str]], numbers: tuple[type, ...] = _NUMBERS
+) -> Any:
+    """The value with a mark for each thing that `_take` finds in it, whose name is listed under the mark."""
     if isinstance(value, tuple | list):
-        steps = [f".{each}" for each in getattr(value, "_fields", ())] or [
-            f"[{at}]" for at in range(len(value))
-        ]
-        parts = [
-            _template(part, name + step, names, isinstance(value, Small)) for part, step in zip(value, steps)
-        ]
-        return rebuild(value, parts)
-    if isinstance(value, Tensor | np.ndarray) or (
-        takes_numbers and isinstance(value, int | float | np.number | np.bool_)
-    ):
-        names.append(f"`{name}`")
-        return _Operand
-    return value
+        fields = getattr(value, "_fields", None)
+        inner = [f"{name}.{fields[at]}" if fields else f"{name}[{at}]" for at in range(len(value))]
+        numbers = _run_time_numbers(value)
+        return rebuild(value, [_template(part, label, names, numbers) for part, label in zip(value, inner)])
+    is_operand = isinstance(value, (Tensor, np.ndarray, *numbers))
+    if isinstance(value, _CONSTANTS) and not is_operand:
+        return as_python(value)
+    names[mark := _Operand if is_operand else _Object].append(name)
+    return mark
+
+
+def _fill(template: Any, operands: Iterable[Any], objects: Iterable[Any]) -> Any:
+    sources = {id(_Operand): iter(operands), id(_Object): iter(objects)}
+    return map_leaves(lambda leaf: next(sources[id(leaf)]) if id(leaf) in sources else leaf, template)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, overload
 
 from gradwell.compiler.debugging import is_interpreting
@@ -50,6 +51,9 @@ class UserKernel:
                 form = make(*with_ticket(variant, kinds), target, self._check_bounds)
             self._forms[key] = form
         return form
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         variant, operands = self._binder.bind(arguments, keywords)

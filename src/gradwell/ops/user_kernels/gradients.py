@@ -19,11 +19,12 @@ from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
-from gradwell.core.modes import as_captured, modes
+from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import FULL
 from gradwell.ops.user_kernels.forms import Form
+from gradwell.ops.user_kernels.rules import BoundRule
 from gradwell.ops.user_kernels.translated import Translated, strides_of
 from gradwell.ops.user_kernels.windows import Window, find_window, origins_of
 from gradwell.runtime.kernel import Const
@@ -196,7 +197,7 @@ class _Automatic(_KernelNode):
 
 class _ByRule(_KernelNode):
     __slots__ = ("rule",)
-    rule: Callable[..., None]
+    rule: BoundRule
 
     def save(self, operands: Sequence[Any]) -> None:
         self.saved = [_old_contents(operands[at], at in self.form.written) for at in self.form.arrays]
@@ -213,17 +214,7 @@ class _ByRule(_KernelNode):
             old[at].clone() if at in self.form.written else old.get(at, each)
             for at, each in enumerate(self.operands)
         ]
-        if (
-            as_captured(self.rule)(
-                *self.form.variant.arguments(operands)[: self.form.variant.function.__code__.co_argcount],
-                *found.values(),
-            )
-            is not None
-        ):
-            raise TypeError(
-                f"The gradient rule of the kernel `{self.form.name}` must write into its gradients, and "
-                "return nothing."
-            )
+        self.rule(operands, found)
         return found
 
 
@@ -240,7 +231,7 @@ def run_recorded(
         check_writable(operands[at])
     node = (_ByRule if rule else _Automatic)(form, operands, needs, outputs)
     if isinstance(node, _ByRule):
-        node.rule = rule
+        node.rule = BoundRule(rule, form, needs)
     modes.grad_enabled = False
     try:
         if outputs:
