@@ -1,5 +1,7 @@
 """Arguments, launches and loading."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -94,6 +96,17 @@ def test_only_memory_of_its_own_can_be_written():
     kernel(frozen, 2, x)
     kernel(x[::2], -1, x[1::2])
     assert x.tolist() == [0, 0, 4, -4, 8, -8, 12, -12]
+
+
+def test_an_unfinished_compilation_can_be_collected_from_a_cycle():
+    """Ctrl-C leaves one in a traceback."""
+    source = Source("define i64 @same(i64 %x) {\n ret i64 %x\n}")
+    for _ in range(3):
+        cycle = [Generation(source, current_target())]
+        cycle.append(cycle)
+        del cycle
+        gc.collect(0)
+    assert b"same" in Generation(source, current_target()).result()
 
 
 @pytest.mark.parametrize("symbol", ["nowhere_at_all", "memset"])

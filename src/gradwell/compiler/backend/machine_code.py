@@ -71,7 +71,10 @@ class _Parsed(NamedTuple):
 
 def _parse(source: Source, target: Target, relocatable: bool) -> _Parsed:
     machine = new_target_machine(target, relocatable)
-    module = llvm.parse_assembly(source.text, llvm.create_context())
+    context = llvm.create_context()
+    module = llvm.parse_assembly(source.text, context)
+    # A cycle's members are finalised in any order, and freeing the context first would free the module twice.
+    weakref.finalize(module, id, context).atexit = False
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=1)
