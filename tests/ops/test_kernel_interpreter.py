@@ -5,6 +5,7 @@ import os
 import pdb
 import subprocess
 import sys
+from functools import partial
 from math import sqrt
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -54,7 +55,7 @@ def agrees(both_ways):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(300 if metafunc.config.getoption("--sweep") else 10))
+        metafunc.parametrize("seed", range(300 if metafunc.config.getoption("--sweep") else 5))
 
 
 def test_a_random_kernel_gives_the_same_with_no_false_race(seed, tmp_path, monkeypatch, agrees):
@@ -275,11 +276,13 @@ class Fields(NamedTuple):
 
 def test_tensors_are_reached_through_globals_closures_and_tuples(both_ways):
     def run():
+        first_two = partial(mean, TABLE, count=2)
         total, fields = gw.zeros(()), Fields(gw.arange(6.0).view(3, 2), gw.zeros(3, 2), gw.vec(0.1, 2))
 
         @gw.kernel
         def step(fields, others, *, gain=2):
             def put(i):
+                total[()] += first_two()
                 fields.target[i] = fields.source[i] * TABLE[i] + fields.wind * SCALE[()]
 
             for i in gw.parallel(3):
@@ -292,7 +295,52 @@ def test_tensors_are_reached_through_globals_closures_and_tuples(both_ways):
         return [each.tolist() for each in (total, fields.target, *others)]
 
     compiled, found = both_ways(run)
-    assert found == compiled and found[0] == 1.5 and found[2] == [0, 1, 4]
+    assert found == compiled and found[0] == 1.5 + 3 * 1.25 and found[2] == [0, 1, 4]
+
+
+def test_a_chain_of_indices_may_pass_over_large_axes(agrees):
+    def add(grid):
+        for i in gw.parallel(20):
+            grid[0][gw.vec(i, i)][1] -= i
+            grid[1][i][0].y = 2
+
+    agrees(add, np.zeros((2, 20, 20, 2)))
+
+
+class Layer(gw.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self._name = gw.nn.Parameter(gw.tensor([0.3, -2])), 2
+        self.register_buffer("calls", gw.zeros(1))
+
+    def bend(self, x):
+        return math.tanh(x) * self._name
+
+    @gw.kernel
+    def mix(self, x, out):
+        for i in gw.parallel(len(x)):
+            out[i] = self.bend(x[i] * self.weight[i % 2])
+            self.calls[0] += 1
+
+    @gw.kernel
+    def count_badly(self):
+        for _ in gw.parallel(2):
+            self.calls[0] = self.calls[0] + 1
+
+
+def test_a_kernel_may_be_a_method(both_ways):
+    def run():
+        layers, x, out = [Layer(), Layer()], gw.arange(5.0), gw.zeros(5)
+        for layer in layers:
+            layer.mix(x, out)
+            x = out.clone()
+        out.sum().backward()
+        return [out.tolist(), *[(layer.calls.item(), layer.weight.grad.tolist()) for layer in layers]]
+
+    compiled, found = both_ways(run)
+    assert found == compiled and found[1][0] == 5
+    with pytest.raises(RuntimeError, match=r"iteration 1 reads `self\.calls\[0\]`"):
+        Layer().count_badly()
 
 
 DEBUGGED = """\

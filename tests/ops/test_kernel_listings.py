@@ -3,6 +3,7 @@
 import pytest
 
 import gradwell as gw
+from tests.ops.test_kernel_interpreter import Layer
 from tests.ops.test_kernel_random import fill
 
 WEIGHT = gw.ones(2, requires_grad=True)
@@ -33,6 +34,15 @@ def test_the_gradients_listing_is_for_the_tensors_that_require_one():
     assert (of_weight.count("+="), of_both.count("+=")) == (2, 4)
     assert scale.assembly(x, out, gradient=True) != scale.assembly(x, out)
     assert x.grad is None and WEIGHT.grad is None and not out.requires_grad
+
+
+def test_a_method_is_listed_with_its_object():
+    layer, x, out = Layer(), gw.ones(3), gw.zeros(3)
+    with pytest.raises(TypeError, match=r"`Layer\.mix\.ir\(self, \.\.\.\)`"):
+        layer.mix.ir(x, out)
+    assert Layer.mix.ir(layer, x, out).splitlines()[0].count("float32*") == 4
+    assert Layer.mix.assembly(layer, x, out, gradient=True) != Layer.mix.assembly(layer, x, out)
+    assert layer.weight.grad is None and layer.calls.item() == 0
 
 
 def test_a_gradient_that_has_no_kernel_is_refused():

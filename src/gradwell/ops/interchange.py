@@ -41,7 +41,7 @@ class _Exported:
         }
 
 
-def as_array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor, announces: bool = True) -> np.ndarray:
     """A tensor's memory as an array, whatever its history. Every read by the host comes through here."""
     if modes.interceptors:
         tensor = apply(HOST_READ, (tensor,))
@@ -49,7 +49,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
         raise RuntimeError(
             f"A tensor on the device {str(tensor.device)!r} has no data that can be read here."
         )
-    if tensor._storage.readers:  # the array may be written
+    if announces and tensor._storage.readers:  # the array may be written
         announce_write(tensor, counts=False)
     return np.asarray(_Exported(tensor))
 

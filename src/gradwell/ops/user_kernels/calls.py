@@ -31,7 +31,9 @@ class UserKernel:
     """A function that runs as machine code, and writes into its tensors."""
 
     __name__: str
+    __qualname__: str
     gradient_rule: Callable[..., None] | None = None
+    _owner: type | None = None  # the class that it is a method of
 
     def __init__(self, function: Callable[..., None], check_bounds: bool) -> None:
         self._binder = Binder(Kernel(function, is_users=True).function)
@@ -51,6 +53,10 @@ class UserKernel:
                 form = make(*with_ticket(variant, kinds), target, self._check_bounds)
             self._forms[key] = form
         return form
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if self.__qualname__ == f"{owner.__qualname__}.{name}":
+            self._owner = owner
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -89,6 +95,9 @@ class UserKernel:
     def _listing(
         self, arguments: Sequence[Any], keywords: dict[str, Any], is_gradient: bool, is_assembly: bool
     ) -> str:
+        if self._owner and not (arguments and isinstance(arguments[0], self._owner)):
+            call = f"{self._owner.__name__}.{self.__name__}.{'assembly' if is_assembly else 'ir'}"
+            raise TypeError(f"A method's listing takes the object first: `{call}(self, ...)`.")
         if is_gradient and self.gradient_rule:
             raise RuntimeError(
                 f"`{self.__name__}` has a gradient rule, so no reverse kernel is made for it. "

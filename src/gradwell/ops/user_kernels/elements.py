@@ -98,11 +98,10 @@ class Elements:
             return self._read(self.start, frame)[index] if self.start else self.array[index]
         place = self._place(index)
         missing = self.shape[len(place) :]
-        if len(missing) > 2 or max(missing, default=0) > MAX_SIZE:  # likewise
-            return self.array[place]
         if self.defers and missing:
             return replace(self, start=place, defers=False)
-        return self._read(place, frame)
+        is_large = len(missing) > 2 or max(missing, default=0) > MAX_SIZE  # for a mat: also at the prompt
+        return self.array[place] if is_large else self._read(place, frame)
 
     def _read(self, place: tuple[int, ...], frame: FrameType) -> Any:
         if missing := self.shape[len(place) :]:

@@ -132,22 +132,22 @@ class _Proxy:
     """A module, a class or an object, whose attributes are as the kernel sees them."""
 
     def __init__(self, run: _Run, owner: Any, name: str) -> None:
-        self._run, self._owner, self._name = run, owner, name
+        self.__run, self.__owner, self.__name = run, owner, name  # mangled, so as to hide none of its own
 
     def __getattr__(self, name: str) -> Any:
-        return self._run.seen(getattr(self._owner, name), f"{self._name}.{name}")
+        return self.__run.seen(getattr(self.__owner, name), f"{self.__name}.{name}")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._owner(*arguments, **keywords)
+        return self.__owner(*arguments, **keywords)
 
     def __eq__(self, other: object) -> bool:
-        return self._owner == getattr(other, "_owner", other)
+        return self.__owner == (other.__owner if isinstance(other, _Proxy) else other)
 
     def __hash__(self) -> int:
-        return hash(self._owner)
+        return hash(self.__owner)
 
     def __repr__(self) -> str:
-        return str(self._owner)
+        return str(self.__owner)
 
 
 class _Run:
@@ -182,7 +182,7 @@ class _Run:
 
     def _stand_in(self, value: Any, name: str) -> Any:
         if isinstance(value, Tensor | np.ndarray):
-            array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
+            array = as_array(value, announces=False) if isinstance(value, Tensor) else np.asarray(value)
             return Elements(array, name, self.real, self._loops)
         if isinstance(value, tuple | list):
             items = [self.seen(item, f"{name}[{at}]") for at, item in enumerate(value)]
@@ -195,6 +195,9 @@ class _Run:
             return {key: self.seen(item, f"{name}[{key!r}]") for key, item in value.items()}
         if isinstance(value, MethodType):
             return MethodType(self.seen(value.__func__, name), self.seen(value.__self__, name))
+        if isinstance(value, partial):
+            function, given, named = self.seen((value.func, value.args, value.keywords), name)
+            return partial(function, *given, **named)
         if body := kernel_body(value):
             return self.seen(body, name)
         is_function = isinstance(value, FunctionType)
