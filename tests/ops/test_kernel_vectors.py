@@ -217,6 +217,8 @@ REFUSED = [
     ("«x[0]» = gw.vec(1, 2, 3)", "doesn't fit"),
     ("if n:\n    a = gw.vec(1, 2, 3)\ny = «a»", "vec of 3 on one path and vec of 2 on another"),
     ("if n:\n    b = a\n«b»[0] = 1", "`b` may be unset"),
+    ("«a[0]» = 2 * a[1]", "not a view"),
+    ("«if a < 1:»\n    pass", "neither true nor false"),
     ("b = «x if n else 0»", "a tensor on one path"),
 ]
 
@@ -273,10 +275,27 @@ def test_decompositions_have_the_gradient_of_finite_differences(body, n):
     )
     f[2, 0] *= np.sign(np.linalg.det(f[2]))
 
-    f = f[:1] if body is plastic else f
-
     def run(f):
         kernel(f, out := gw.zeros_like(f))
         return out
 
     assert gw.autograd.gradcheck(run, (gw.tensor(f, requires_grad=True),))
+
+
+@pytest.mark.parametrize("n", [2, 3])
+def test_single_precision_gradients_pass_through_repeated_singular_values(n):
+    @gw.kernel
+    def rebuild(f, out, rotation):
+        for p in gw.parallel(len(f)):
+            u, sigma, v = f[p].svd()
+            out[p], rotation[p] = u @ gw.mat.diag(sigma) @ v.T, f[p].polar()[0]
+
+    random = np.random.default_rng(0)
+    near = [np.eye(n) + noise * random.normal(size=(50, n, n)) for noise in (0, 1e-7, 1e-5, 1e-3, 1)]
+    singular = [np.diag(each[:n]) for each in ([0, 0, 0], [1, 0, 0], [1, -1, 1], [1e9, 1e9, 0])]
+    f = gw.tensor(np.concatenate([*near, singular]), dtype=gw.float32, requires_grad=True)
+    rebuild(f, out := gw.zeros_like(f), rotation := gw.zeros_like(f))
+    seed = gw.tensor(random.uniform(-1, 1, f.shape), dtype=gw.float32)
+    error = (gw.autograd.grad(out, f, seed, retain_graph=True)[0] - seed).abs().max().item()
+    assert error < 4 * np.finfo(np.float32).eps ** 0.5
+    assert gw.autograd.grad(rotation, f, seed)[0].isfinite().all()

@@ -149,6 +149,8 @@ class Walk:
         elif isinstance(value, (*_COLLECTIONS, dict)):
             self.interchangeable.add(id(value))
             self.visit(self.read(_items if isinstance(value, dict) else tuple, value))
+        elif isinstance(value, np.ufunc):
+            self.parts.append(value.__name__)
         elif type(value) is partial:
             self.visit(tuple(self.read(getattr, value, each) for each in ("func", "args", "keywords")))
         elif isinstance(value, FunctionType):

@@ -41,6 +41,17 @@ def _unmixed_type(operands: tuple[Any, ...]) -> Type | None:
     return found
 
 
+def _repair_for(value: Any) -> str:
+    """What to do with a value that stands where a number must."""
+    if isinstance(value, Small):
+        return "Use a component, or a method: `v.exp()`, `v.int()`, `v.minimum(w)`, `v.norm()`."
+    if isinstance(value, tuple | list):
+        return "Use an item, unpack it with `*`, or make it a `gw.vec`. Its length is fixed at compile time."
+    if isinstance(value, Array | Chosen):
+        return "Use an element such as `t[i]`, `t[()]` if it is 0-d, or a size such as `len(t)`."
+    return "Compute with single real numbers."
+
+
 class Arithmetic:
     """Operands are IR values, or Python numbers, which take the type of the value that they meet."""
 
@@ -58,9 +69,7 @@ class Arithmetic:
     def _promoted_type(self, operands: tuple[Any, ...]) -> Type:
         for operand in operands:
             if not is_number(operand):
-                methods = "Use a component, or a method: `v.exp()`, `v.int()`, `v.minimum(w)`, `v.norm()`."
-                repair = methods if isinstance(operand, Small) else "Compute with single numbers."
-                raise Unsupported(f"expected a number, but got {kind_of(operand)}.", repair)
+                raise Unsupported(f"expected a number, but got {kind_of(operand)}.", _repair_for(operand))
         typed = [operand.type for operand in operands if isinstance(operand, Value | Slot)]
         if any(each.pointee for each in typed):
             if len(set(typed)) > 1:
@@ -120,6 +129,8 @@ class Arithmetic:
         if isinstance(operand, Array | Chosen | Loop):
             what = "a range" if isinstance(operand, Loop) else "a whole tensor"
             raise Unsupported(f"{what} is neither true nor false.", "Test an element, a size, or `is None`.")
+        if isinstance(operand, Small):
+            raise Unsupported(f"a {kind_of(operand)} is neither true nor false.", "Use `.any()` or `.all()`.")
         if not isinstance(operand, Value):
             require_data(operand)
             return bool(operand)

@@ -9,7 +9,17 @@ from gradwell.compiler import ir
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import memory, sharing, syntax
 from gradwell.compiler.frontend.expressions import Expressions
-from gradwell.compiler.frontend.values import MEMORY, Array, Unset, candidates, kind_of, owned, rebuild
+from gradwell.compiler.frontend.values import (
+    MEMORY,
+    Array,
+    Loaded,
+    Unset,
+    candidates,
+    kind_of,
+    origins_of,
+    owned,
+    rebuild,
+)
 from gradwell.compiler.ir import Value
 from gradwell.compiler.small import Mat, Small, Vec, elementwise
 
@@ -39,13 +49,16 @@ class Assignment(Expressions):
 
     def _assign_parts(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Tuple | ast.List):
-            items = self.items(value)
+            items, targets = self.items(value), list(target.elts)
+            for at, each in enumerate(target.elts):
+                if isinstance(each, ast.Starred) and (spare := len(items) - len(targets) + 1) >= 0:
+                    items[at : at + spare], targets[at] = [owned(items[at : at + spare])], each.value
             if len(items) != len(target.elts):
                 raise Unsupported(
                     f"can't unpack {len(items)} values into {len(target.elts)} names.",
                     "Give each value one name.",
                 )
-            return self.assign_each(target.elts, items)
+            return self.assign_each(targets, items)
         owner, index, change = self._place(target)
         if change:
             return change(value)
@@ -125,6 +138,13 @@ class Assignment(Expressions):
         elif _holds(value, MEMORY):
             raise Unsupported("a tensor can't be assigned into a list.", "Keep it in a variable.")
         sharing.prepare_change(self.frames, name, owner)
+        is_copy = any(isinstance(each, Loaded) for each in origins_of(owner))
+        is_shared = any(each is sharing.STALE for each in self.frame.variables.values())
+        if is_copy and not is_shared and not syntax.is_read(name, self.frame.body):
+            raise Unsupported(
+                f"`{name}` is a copy of a tensor's elements, not a view, so this changes nothing.",
+                f"Assign into the tensor, as in `x[p, 0] = ...`, or store `{name}` back afterwards.",
+            )
         self.frame.variables[name] = self._replaced(self.frame.variables[name], path, value)
 
     def _replaced(self, tree: Any, path: Sequence[Any], value: Any) -> Any:

@@ -104,7 +104,7 @@ class ControlFlow(Assignment):
         try:
             return join(left, right, self.numbers.common_type)
         except Unsupported as error:
-            repair = "Give it one type on every path."
+            repair = error.repair or "Give it one type on every path."
             if name in (RESULT, CHOSEN):
                 raise Unsupported(f"{name} {error.problem}.", repair) from None
             return Unset(f"{error.problem}.", repair)

@@ -16,7 +16,7 @@ from gradwell.compiler import ir, maths, small
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import KernelError, Unsupported, describe
 from gradwell.compiler.fingerprint import as_python, is_array
-from gradwell.compiler.frontend import memory, text
+from gradwell.compiler.frontend import library, memory, text
 from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import (
     MEMORY,
@@ -63,6 +63,7 @@ _BINARY: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
     ast.Eq: (operator.eq, "eq"),
     ast.NotEq: (operator.ne, "ne"),
 }
+_ELEMENTWISE = {"add", "sub", "mul", "div", "floordiv", "mod", "pow", "and", "or", "lt", "le"}  # on vecs
 _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 _MAX_ITEMS = 16_384  # in a sequence that is unrolled
 _MAX_MULTIPLIED_POWER = 4  # beyond this, repeated products lose more accuracy than `pow`
@@ -70,7 +71,8 @@ _MAX_MULTIPLIED_POWER = 4  # beyond this, repeated products lose more accuracy t
 _PLAIN = frozenset(
     {Value, ir.Constant, int, float, bool, tuple, list, Listed, Buffer, Closure, FunctionType, Type}
 )
-_SMALL_FILES = os.path.dirname(small.__file__) + os.sep  # whose errors belong to the line that called them
+# Whose errors belong to the line that called them.
+_LIBRARY_FILES = (os.path.dirname(small.__file__) + os.sep, library.__file__)
 _UNDEFINED = Unset("isn't defined here.", "Assign it first.")
 
 
@@ -107,7 +109,7 @@ class Expressions(ABC):
 
     def at(self, node: Any, run: Callable[..., Any], *arguments: Any) -> Any:
         """`run(node, *arguments)`. New IR gets the node's position, and a failure shows its line."""
-        if self.frame.file.startswith(_SMALL_FILES):
+        if self.frame.file.startswith(_LIBRARY_FILES):
             return run(node, *arguments)
         outer = self.builder.position
         position = self.builder.position = _position_of(node, self.frame.file, self.frame.function)
@@ -125,7 +127,7 @@ class Expressions(ABC):
         outer = self.frame, self.numbers.is_strict
         self.frame = frame
         self.frames.append(frame)
-        if not frame.file.startswith(_SMALL_FILES):
+        if not frame.file.startswith(_LIBRARY_FILES):
             self.numbers.is_strict = self.is_users and not _is_gradwells(frame.globals.get("__name__"))
         try:
             yield
@@ -189,6 +191,9 @@ class Expressions(ABC):
                 return self.branch(
                     self.evaluate(test), lambda: self.evaluate(body), lambda: self.evaluate(orelse)
                 )
+            case ast.NamedExpr() if self.frame.body:  # and so not in a comprehension or a lambda
+                self.assign(node.target, value := self.evaluate(node.value))
+                return value
             case ast.Slice():
                 return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
             case ast.JoinedStr():
@@ -260,7 +265,7 @@ class Expressions(ABC):
         if isinstance(sequence, Loop | Buffer | Array | Chosen | Value):
             raise Unsupported(
                 "this needs a sequence whose length is known at compile time.",
-                "Write a `for` statement over `range(...)` instead.",
+                "Write a `for` statement instead.",
             )
         if not isinstance(sequence, tuple | list):
             require_data(sequence)
@@ -317,7 +322,7 @@ class Expressions(ABC):
                     "Index it in a loop." if candidates(side)[0].ndim else "Read a 0-d tensor as `t[()]`."
                 )
                 raise Unsupported("a kernel computes on single elements, not whole tensors.", repair)
-        if (isinstance(left, Small) or isinstance(right, Small)) and hasattr(Small, f"__r{fold.__name__}__"):
+        if (isinstance(left, Small) or isinstance(right, Small)) and operation in _ELEMENTWISE:
             return owned(elementwise(partial(self.binary, op), left, right))
         if not isinstance(left, Value) and not isinstance(right, Value):
             return self._fold(fold, operation, left, right)
@@ -439,9 +444,14 @@ class Expressions(ABC):
                 f"a {kind} can't grow or change inside a kernel.",
                 f"Give the {kind} a fixed length, or pass a tensor to write into.",
             )
-        if isinstance(owner, Value) or (isinstance(owner, Array) and name not in ("shape", "ndim", "dtype")):
+        if isinstance(owner, Value):
             raise Unsupported(
                 f"`.{name}` isn't available on {kind_of(owner)} inside a kernel.",
+                "An element is already a plain number: use `math.exp(x)`, `int(x)` and the like.",
+            )
+        if isinstance(owner, Array) and name not in ("shape", "ndim", "dtype"):
+            raise Unsupported(
+                f"`.{name}` isn't available on a tensor inside a kernel.",
                 "A tensor has `.shape`, `.ndim`, `.dtype` and its elements; write the rest as a loop.",
             )
         if isinstance(owner, ModuleType) and name not in vars(owner) and not _is_gradwells(owner.__name__):

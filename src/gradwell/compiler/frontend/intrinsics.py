@@ -10,11 +10,13 @@ from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from gradwell.compiler import ir, language, maths, small
 from gradwell.compiler.builder import known
 from gradwell.compiler.debugging import allow_debugger, is_debugger
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import draws, memory, text
+from gradwell.compiler.frontend import draws, iterables, library, memory, text
 from gradwell.compiler.frontend.expressions import Expressions
 from gradwell.compiler.frontend.values import Array, Buffer, Chosen, Loop, leaves, owned, require_data
 from gradwell.compiler.ir import Value
@@ -38,6 +40,12 @@ def find_intrinsic(function: Any) -> Intrinsic | None:
         return partial(_at_compile_time, function)
     if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
         return lambda _, *fields, **named: function(*fields, **named)
+    if (
+        isinstance(function, MethodType)
+        and function.__name__ == "_replace"
+        and isinstance(function.__self__, tuple)
+    ):
+        return lambda _, **fields: function(**fields)
     if isinstance(function, FunctionType) and function in HOST_FUNCTIONS:
         return _INTRINSICS.get(function) or _INTRINSICS.get(f"gw.{function.__name__}")
     return _INTRINSICS.get(function) if callable(function) else None
@@ -61,7 +69,10 @@ def _are_known(*values: Any) -> bool:
 
 def _at_compile_time(function: Callable[..., Any], _: Expressions, *arguments: Any) -> Any:
     if not _are_known(*arguments):
-        raise Unsupported(f"`{function.__name__}` needs arguments that are known at compile time.")
+        raise Unsupported(
+            f"`{function.__name__}` needs arguments that are known at compile time.",
+            "Compute it before the kernel, or write it as a Python function.",
+        )
     return function(*arguments)
 
 
@@ -125,13 +136,9 @@ _INTRINSICS[language.unroll] = lambda evaluator, *bounds: evaluator.items(
 # Sequences
 
 
-def _over_items(function: Callable[..., Any], evaluator: Expressions, *sequences: Any, **options: Any) -> Any:
-    result = function(*map(evaluator.items, sequences), **options)
-    return result if function is tuple else owned(list(result))
-
-
-_INTRINSICS.update({each: partial(_over_items, each) for each in (tuple, list, zip, reversed)})
-_INTRINSICS[enumerate] = lambda evaluator, items, start=0: list(enumerate(evaluator.items(items), start))
+_INTRINSICS[tuple] = lambda evaluator, items=(): tuple(evaluator.items(items))
+_INTRINSICS[list] = lambda evaluator, items=(): owned(evaluator.items(items))
+_INTRINSICS.update(iterables.INTRINSICS)
 
 
 @_implements(len)
@@ -159,7 +166,11 @@ _INTRINSICS[any] = partial(_fold_truths, ast.BitOr, False)
 # Numbers
 
 
-def _extreme(function: Callable[..., Any], evaluator: Expressions, *values: Any) -> Any:
+def _extreme(function: Callable[..., Any], evaluator: Expressions, *values: Any, **options: Any) -> Any:
+    if options:
+        raise Unsupported(
+            f"`{function.__name__}` takes no keyword inside a kernel.", "Write a loop with `if`."
+        )
     items = evaluator.items(values[0]) if len(values) == 1 else values
     if _are_known(*items) and not any(isinstance(item, small.Small) for item in items):
         return function(items)
@@ -209,16 +220,35 @@ def _maths(
 
 
 def _to_integer(
-    plain: Callable[..., Any], compiled: Callable[..., Any], evaluator: Expressions, x: Any
+    plain: Callable[..., Any], compiled: Callable[..., Any], evaluator: Expressions, x: Any, *digits: Any
 ) -> Any:
-    if _are_known(x):
-        return plain(x)
+    if _are_known(x, *digits):
+        return plain(x, *digits)
+    if digits:
+        raise Unsupported("a kernel rounds only to whole numbers.", "Scale it: `round(x * 100) / 100`.")
+    evaluator.numbers.common_type(x)
     return _integer(evaluator, evaluator.call(compiled, x) if x.type.is_float else x)
 
 
 _INTRINSICS.update({plain: partial(_maths, plain, compiled) for plain, compiled in maths.MATH_MODULE.items()})
 _INTRINSICS.update(
     {plain: partial(_to_integer, plain, compiled) for plain, compiled in maths.ROUNDING.items()}
+)
+
+
+def _substituted(function: Any, evaluator: Expressions, *arguments: Any, **keywords: Any) -> Any:
+    if not isinstance(function, np.ufunc) and _are_known(*arguments, *keywords.values()):
+        return function(*arguments, **keywords)
+    return evaluator.call(library.SUBSTITUTES[function], *arguments, **keywords)
+
+
+_INTRINSICS.update({each: partial(_substituted, each) for each in library.SUBSTITUTES})
+_INTRINSICS.update(
+    {
+        each: partial(_at_compile_time, each)
+        for each in vars(math).values()
+        if isinstance(each, BuiltinFunctionType) and each not in _INTRINSICS
+    }
 )
 
 
@@ -248,6 +278,7 @@ _INTRINSICS.update(
     {each: partial(_or_elementwise, each, _INTRINSICS[each]) for each in (abs, *maths.ROUNDING)}
 )
 _INTRINSICS[small.shape_of] = lambda _, value: small.shape_of(value)
+_INTRINSICS[scalars.is_replay] = lambda evaluator: evaluator.keeps_rules
 _INTRINSICS[require] = lambda _, *arguments: require(*arguments)
 _INTRINSICS[scalars.apply] = lambda evaluator, name, x: evaluator.call(
     getattr(maths, name), *evaluator.numbers.as_float(x)

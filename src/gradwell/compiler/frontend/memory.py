@@ -6,7 +6,7 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend.arithmetic import Arithmetic
-from gradwell.compiler.frontend.values import Array, Buffer, Slot, is_number, kind_of, owned
+from gradwell.compiler.frontend.values import Array, Buffer, Loaded, Slot, is_number, kind_of, owned
 from gradwell.compiler.ir import Value
 from gradwell.compiler.small import MAX_SIZE, Mat, Vec, shape_of
 from gradwell.compiler.types import promote, uint64
@@ -70,10 +70,15 @@ def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Val
     if isinstance(memory, Buffer):
         return memory.root, numbers.operate("add", memory.offset, numbers.index(index))
     indices = indices_of(index)
-    if len(indices) != memory.ndim or not all(map(is_number, indices)):
+    if not all(map(is_number, indices)):
         raise Unsupported(
-            f"an array of {memory.ndim} dimensions takes {memory.ndim} integer indices inside a kernel.",
-            "Index single elements, and slice the tensor before the call.",
+            "a tensor takes only integer indices inside a kernel.",
+            "Loop over the elements, or slice it before the call. `x[p]` gives a small row as a vec.",
+        )
+    if len(indices) != memory.ndim:
+        raise Unsupported(
+            f"this tensor is {memory.ndim}-d and takes as many integer indices, but got {len(indices)}.",
+            "Give an index for every axis. Only the last one or two may be left out, for a vec or a mat.",
         )
     if numbers.is_strict and any(numbers.common_type(each).is_bool for each in indices):
         raise Unsupported("a bool index is a mask, which a kernel can't take.", "Convert it with `int(...)`.")
@@ -87,7 +92,7 @@ def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Val
 def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Any:
     if shape := _small_shape(numbers, memory, index):
         parts = [load(numbers, memory, (index, at)) for at in range(shape[0])]
-        return owned(Vec(parts) if len(shape) == 1 else Mat(parts))
+        return owned(Vec(parts) if len(shape) == 1 else Mat(parts), Loaded)
     root, offset = locate(numbers, memory, index)
     value = numbers.builder.load(root, offset, offset.type.lanes)
     if isinstance(memory, Array) and value.type.is_float:

@@ -28,6 +28,8 @@ from gradwell.compiler.frontend.control_flow import (
 )
 from gradwell.compiler.frontend.derived import call_with_rule
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
+from gradwell.compiler.frontend.iterables import as_loop
+from gradwell.compiler.frontend.library import uncallable
 from gradwell.compiler.frontend.sharing import STALE
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
@@ -35,7 +37,6 @@ from gradwell.compiler.frontend.values import (
     Frame,
     Loop,
     Unset,
-    kind_of,
     same,
 )
 from gradwell.compiler.ir import Value
@@ -49,6 +50,17 @@ _GOING = "loop condition"
 _COUNTER = "loop counter"
 _MAX_CALL_DEPTH = 24
 _EXCEPTIONS = (AssertionError, IndexError, OverflowError, RuntimeError, ValueError, ZeroDivisionError)
+
+_STATEMENTS = 'Kernels have assignment, `if`, `for`, `while`, `def`, `assert` and `raise E("text")`.'
+_INSTEAD_OF = {
+    **dict.fromkeys(("for", "while"), "Set a flag before the `break`, and test it in place of the `else`."),
+    **dict.fromkeys(("import", "from"), "Import it at the top of the file."),
+    "global": "Keep what changes in a tensor.",
+    "nonlocal": "Return the new value.",
+    "match": "Use `if` and `elif`.",
+    "try": "Test for the failure with `if`, or catch it outside the kernel.",
+    "raise": 'Give it a class and a message: `raise ValueError("text")`.',
+}
 
 _PRIVATE = Unset(
     "would pass from one parallel iteration to another, or out of the loop.",
@@ -78,10 +90,7 @@ class Statements(ControlFlow):
             return self.call(function.func, *given[: len(function.args)], *arguments, **named)
         if isinstance(function, FunctionType):
             if function in HOST_FUNCTIONS:
-                raise Unsupported(
-                    f"`{function.__name__}` works on whole tensors, and can't be called inside a kernel.",
-                    "Use the `math` module on single elements, or call it before the kernel.",
-                )
+                raise uncallable(function)
             if function not in self._closures:
                 self._closures[function] = _closure_of(function)
             if getattr(function, "is_out_of_line", False):
@@ -97,10 +106,7 @@ class Statements(ControlFlow):
                 )
             return self.call(body, *arguments, **keywords)
         if not isinstance(function, Closure):
-            raise Unsupported(
-                f"`{getattr(function, '__name__', kind_of(function))}` can't be called inside a kernel.",
-                "A kernel can call Python functions, `math`, and built-ins such as `min` and `abs`.",
-            )
+            raise uncallable(function)
         return self._inline(function, _bind(function, arguments, keywords))
 
     def _call_with_rule(
@@ -138,6 +144,7 @@ class Statements(ControlFlow):
         frame = Frame(
             outer.file, name, outer.globals, outer, frozenset(syntax.assigned_names(body)), variables
         )
+        frame.body = body
         self._call_depth += 1
         with self.in_frame(frame):
             if isinstance(definition, ast.Lambda):
@@ -198,7 +205,7 @@ class Statements(ControlFlow):
             case ast.For(orelse=[]):
                 self._for(statement)
             case ast.While(test=test, body=body, orelse=[]):
-                self._while(body, lambda: self.evaluate(test))
+                self._while(body, lambda: self.evaluate(test), also_assigned=syntax.assigned_names([test]))
                 if syntax.is_left_only_by_return(statement):
                     self.frame.variables.update(dict.fromkeys(FLAGS, True))
             case ast.Continue():
@@ -221,10 +228,8 @@ class Statements(ControlFlow):
                 self.frame.variables[RAISED] = True
             case _:
                 keyword = ast.unparse(statement).split()[0].rstrip(":")
-                raise Unsupported(
-                    f"this use of `{keyword}` isn't supported inside a kernel.",
-                    'Kernels have assignment, `if`, `for`, `while`, `def`, `assert` and `raise E("text")`.',
-                )
+                repair = _INSTEAD_OF.get(keyword, _STATEMENTS)
+                raise Unsupported(f"this use of `{keyword}` isn't supported inside a kernel.", repair)
 
     def _check(self, condition: Any, exception: type, message: ast.expr | None) -> None:
         if exception not in _EXCEPTIONS:
@@ -248,22 +253,20 @@ class Statements(ControlFlow):
         self.frame.variables.update(dict.fromkeys(FLAGS, self.frame.variables[RETURNED]))
 
     def _for(self, statement: ast.For) -> None:
-        loop = self.evaluate(statement.iter)
-        if isinstance(loop, range):
-            loop = Loop(((loop.start, loop.stop, loop.step),))
+        loop = as_loop(self, self.evaluate(statement.iter))
         if not isinstance(loop, Loop):
             self._unrolled_for(statement, self.items(loop))
         elif loop.schedule != "serial":
             self._parallel_for(statement, loop)
         elif syntax.exits(statement.body):
-            self._for_with_exits(statement, *map(self.numbers.index, loop.axes[0]))
+            self._for_with_exits(statement, loop)
         else:
             start, stop, step = map(self.numbers.index, loop.axes[0])
             index = Value(int64)
             if self.numbers.is_counter(start) and self.numbers.is_counter(step):
                 self.numbers.counters.add(index)
-            run = partial(self._run_with, statement, index)
-            body = self.carry(self.assigned_names([statement]), [index], run)
+            names = self.assigned_names([statement])
+            body = self.carry(names, [index], lambda: self._run_with(statement, loop.at(index)))
             self.builder.add(
                 ir.For(self.builder.position, body.results, start, stop, step, body.initial, body.block)
             )
@@ -294,11 +297,13 @@ class Statements(ControlFlow):
                 "this loop changes the items that it runs over.", "Loop over `range(len(...))`."
             )
 
-    def _for_with_exits(self, statement: ast.For, start: Value, stop: Value, step: Value) -> None:
+    def _for_with_exits(self, statement: ast.For, loop: Loop) -> None:
+        start, stop, step = map(self.numbers.index, loop.axes[0])
+
         def advance() -> None:
             index = self.frame.variables[_COUNTER]
             self.frame.variables[_COUNTER] = self.numbers.operate("add", index, step)
-            self.assign(statement.target, index)
+            self.assign(statement.target, loop.at(index))
 
         def test() -> Value:
             return self.builder.in_range(self.frame.variables[_COUNTER], stop, step)

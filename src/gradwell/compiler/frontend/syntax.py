@@ -63,6 +63,22 @@ def mentioned_names(root: ast.AST) -> list[str]:
     return [node.id for node in _walk([root], ()) if isinstance(node, ast.Name)]
 
 
+def is_read(name: str, body: Sequence[ast.AST]) -> bool:
+    """Whether a variable is read for anything but to assign its own items."""
+    waiting = list(body)
+    while waiting:
+        match node := waiting.pop():
+            case ast.Name(id=found, ctx=ast.Load()) if found == name:
+                return True
+            case ast.Assign(targets=[target]) | ast.AugAssign(target=target) if _indexed_by(target) == (
+                name,
+            ):
+                if not isinstance(target, ast.Tuple | ast.List):
+                    continue
+        waiting += _children_last_first(node)
+    return False
+
+
 def breaks(body: Sequence[ast.stmt]) -> list[ast.AST]:
     """The `break` statements that leave the loop with this body."""
     return [node for statement in body for node in _breaks_in(statement)]

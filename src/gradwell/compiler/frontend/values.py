@@ -70,6 +70,10 @@ class Loop:
     schedule: Schedule = "serial"
     cost: Any = None
     vectors: int = 1
+    item: Callable[[Any], Any] | None = None  # from the index, which then counts from 0, to the item
+
+    def at(self, index: Value) -> Any:
+        return self.item(index) if self.item else index
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +99,17 @@ def origins_of(value: list[Any]) -> frozenset[Any]:
     return getattr(value, "origins", OUTSIDE)
 
 
-def owned(value: Any) -> Any:
+class Loaded:
+    """The origin of a vec or a mat that is a copy of a tensor's elements."""
+
+
+def owned(value: Any, origin: type = object) -> Any:
     """Mark a list, a vec or a mat as just made. Any other value passes through."""
     if type(value) is list:
         value = Listed(value)
     if isinstance(value, Listed | Small):
         for made in (value, *(value if isinstance(value, Mat) else ())):
-            vars(made)["origins"] = frozenset({object()})
+            vars(made)["origins"] = frozenset({origin()})
     return value
 
 
@@ -126,6 +134,7 @@ class Frame:
     variables: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, Unset] = field(default_factory=dict)  # what a `continue` or `break` has left unset
     reducing: frozenset[str] = frozenset()  # variables that hold only a part of a parallel loop's total
+    body: Sequence[Any] = ()  # the function's statements
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,11 +259,19 @@ def join(a: Any, b: Any, common_type: Callable[[Any, Any], Type]) -> Any:
         return Chosen(Slot(int64), tuple(dict.fromkeys((*candidates(a), *candidates(b)))))
     left, right = children(a), children(b)
     if _class_of(a) is not _class_of(b) or left is None or right is None or len(left) != len(right):
-        raise Unsupported(f"is {kind_of(a)} on one path and {kind_of(b)} on another")
+        raise Unsupported(f"is {kind_of(a)} on one path and {kind_of(b)} on another", _joining_repair(a, b))
     joined = rebuild(a, [join(x, y, common_type) for x, y in zip(left, right)])
     if isinstance(joined, Listed | Small):
         vars(joined)["origins"] = origins_of(a) | origins_of(b)
     return joined
+
+
+def _joining_repair(*sides: Any) -> str:
+    if any(side is None for side in sides):
+        return "Stand for nothing with a value of the other kind, such as -1 or `math.inf`."
+    if any(isinstance(side, Small) for side in sides) and any(map(is_number, sides)):
+        return "Give it one type on every path: start a sum from `gw.vec.zero(n)` or `gw.mat.zero(n)`."
+    return ""
 
 
 def slots(template: Any, tree: Any) -> Iterator[tuple[Slot, Any]]:

@@ -14,6 +14,11 @@ def apply(name: str, x: Number) -> Number:
     return result if isinstance(x, np.floating) else result.item()
 
 
+def is_replay() -> bool:
+    """Whether this is the copy of a kernel that its gradient runs."""
+    return False
+
+
 def length(square: Number) -> Number:
     """A square root whose gradient at zero is zero."""
     return apply("sqrt", square)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.language import Number, maximum, minimum
+from gradwell.compiler.language import Number, maximum, minimum, select
 from gradwell.compiler.small import decompositions
 from gradwell.compiler.small.scalars import apply, length
 
@@ -71,7 +71,7 @@ def _total(terms: Sequence[Number]) -> Number:
 
 
 class Small(list[Any]):
-    """What vectors and matrices share."""
+    """What vectors and matrices share. `<` and its kin compare each component, and `==` the whole."""
 
     __array_ufunc__ = None  # a NumPy scalar leaves `2 * v` to us
 
@@ -86,7 +86,10 @@ class Small(list[Any]):
     __neg__, __pos__, __abs__ = _operator(operator.neg), _operator(operator.pos), _operator(abs)
     __floor__, __ceil__ = _operator(math.floor), _operator(math.ceil)
     __trunc__, __round__ = _operator(math.trunc), _operator(round)
-    __lt__ = __le__ = __gt__ = __ge__ = vars(object)["__lt__"]  # not a list's ordering
+    __lt__, __gt__ = _operators(operator.lt)
+    __le__, __ge__ = _operators(operator.le)
+    __and__, __rand__ = _operators(operator.and_)
+    __or__, __ror__ = _operators(operator.or_)
 
     sqrt, exp, log, sin, cos, tan, tanh = map(_maths, ("sqrt", "exp", "log", "sin", "cos", "tan", "tanh"))
     floor, ceil, trunc, round = map(_maths, ("floor", "ceil", "trunc", "round"))
@@ -125,6 +128,16 @@ class Small(list[Any]):
     def clamp(self, min: Any = None, max: Any = None) -> Any:
         raised = self.copy() if min is None else self.maximum(min)
         return raised if max is None else raised.minimum(max)
+
+    def where(self, condition: Any, other: Any) -> Any:
+        """Each component where the condition holds, and elsewhere `other`."""
+        return elementwise(select, condition, self, other)
+
+    def any(self) -> Number:
+        return any(self._components())
+
+    def all(self) -> Number:
+        return all(self._components())
 
     def sum(self) -> Number:
         return _total(self._components())
