@@ -22,13 +22,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(SWEPT if metafunc.config.getoption("--sweep") else 8))
 
 
-def slope_of(function):
-    """At 0. A step that crosses a branch disagrees with the next smaller one, which is then tried."""
+def slope_of(function, rounding):
+    """At 0, with its error. A step that crosses a branch disagrees with the next, which is then tried."""
     previous = None
     for step in (1e-5, 1e-6, 1e-7, 1e-8, 1e-9):
         slope = (function(step) - function(-step)) / (2 * step)
-        if previous is not None and slope == pytest.approx(previous, rel=1e-6, abs=3e-14 / step):
-            return previous, 3e-14 / step
+        if previous is not None and slope == pytest.approx(previous, rel=1e-6, abs=rounding / step):
+            return previous, rounding / step
         previous = slope
     raise ArithmeticError("the differences don't settle, so this kernel can't be judged")
 
@@ -63,6 +63,7 @@ def check(seed, folder):
     expected = in_python()
     for name, found, wanted in zip(FLOAT_ARRAYS, state, expected):
         np.testing.assert_allclose(found.detach().numpy(), wanted, rtol=1e-8, atol=1e-10, err_msg=name)
+    rounding = 1e-15 * sum(np.abs(end * weight).sum() for end, weight in zip(expected, weights))
     for at in np.flatnonzero(needs):
         direction = generator.normal(size=arrays[at].shape)
 
@@ -70,7 +71,7 @@ def check(seed, folder):
             ends = zip(in_python(at, step * direction), expected, weights)
             return sum(((end - middle) * weight).sum() for end, middle, weight in ends)
 
-        slope, noise = slope_of(loss)
+        slope, noise = slope_of(loss, rounding)
         found = (leaves[at].grad.numpy() * direction).sum()
         assert found == pytest.approx(slope, rel=1e-5, abs=noise), FLOAT_ARRAYS[at]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from gradwell.compiler import ir
 from gradwell.compiler.backend.functions import write_module
 from gradwell.compiler.backend.machine_code import Generation, Source
+from gradwell.compiler.passes.coalesce import coalesce
 from gradwell.compiler.passes.hoist import hoist
 from gradwell.compiler.passes.indexing import lower_indexing
 from gradwell.compiler.passes.registers import keep_in_registers
@@ -32,13 +33,13 @@ class Compiled:
 def lower(function: ir.Function, target: Target) -> ir.Function:
     """The function as the back end takes it: scheduled, vectorised, tidied and verified."""
     verify(function)
-    if any(isinstance(each, ir.Locate) for each in ir.walk(function.body)):
+    if has_arrays := any(isinstance(each, ir.Locate) for each in ir.walk(function.body)):
         function = hoist(keep_in_registers(hoist(function)))
     function = schedule(function)
     kernel, *subroutines = [
         hoist(vectorize(hoist(lower_indexing(each)), target)) for each in (function, *function.subroutines)
     ]
-    function = replace(kernel, subroutines=tuple(subroutines))
+    function = replace(coalesce(kernel) if has_arrays else kernel, subroutines=tuple(subroutines))
     verify(function)
     return function
 

@@ -218,11 +218,13 @@ def _slopes(
             return [builder.cast(grad, source.type)]
         case "mul" | "fma", [a, b, *_]:
             return times(b), times(a), grad
-        case "div", [_, b]:
-            share = do("div", grad, b)
+        case "div", [a, b]:
+            share = do("mul", grad, result) if known(a) == 1 else do("div", grad, b)
             return unless_zero(share), unless_zero(do("neg", do("mul", share, result)))
         case "sqrt", _:
-            return [unless_zero(do("div", grad, do("add", result, result)))]
+            # The kernel often has this reciprocal already.
+            inverse = do("div", builder.constant(1, grad.type), result)
+            return [times(do("mul", inverse, builder.constant(0.5, grad.type)))]
         case "abs", [a]:
             return [
                 do("select", do("eq", a, zero), zero, times(do("copysign", builder.constant(1, a.type), a)))

@@ -34,7 +34,7 @@ def _flat(x: Number, result: Number, grad: Number) -> None:
 
 
 RULES: dict[Any, Callable[..., Any]] = {
-    m.sqrt: lambda x, result, grad: grad * 0.5 / result,
+    m.sqrt: lambda x, result, grad: grad * 0.5 * (1 / result),  # a reciprocal that kernels often have
     m.cbrt: lambda x, result, grad: grad / (3 * result * result),
     m.exp: lambda x, result, grad: grad * result,
     m.exp2: lambda x, result, grad: grad * result * math.log(2),

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from gradwell.compiler import ir
-from gradwell.compiler.builder import Builder
+from gradwell.compiler.builder import Builder, known
 from gradwell.compiler.copier import Copier
 from gradwell.compiler.ir import Value
 from gradwell.compiler.passes.affine import Affine, Integers
 from gradwell.compiler.passes.hoist import hoist
-from gradwell.compiler.types import uint64
+from gradwell.compiler.types import boolean, int64, uint64
 
 # With larger values or coefficients, working out the interior could overflow. The edges then take everything.
 _TAME, _TAME_COEFFICIENT = 1 << 40, 1 << 16
@@ -54,6 +54,8 @@ class _Lowering(Copier):
                 return [self._offset(statement)]
             case ir.Compute(result=result) if result in self.interior.plain:
                 return [self[self.interior.plain[result]]]
+            case ir.Compute(operation="lt" | "le") if self._holds(statement):
+                return [self.builder.constant(True, boolean)]
             case ir.For(schedule="lanes"):
                 return self._split(statement)
         return super().statement(statement)
@@ -62,7 +64,7 @@ class _Lowering(Copier):
         compute, offset = self.builder.compute, self[place.start]
         for axis, (index, size, stride) in enumerate(zip(place.indices, place.shape, place.strides)):
             position = self[index]
-            if (index, size) not in self.interior.inside and not self._is_inside(index, size):
+            if not self._is_safe(index, size):
                 if not self.integers.is_natural(index):
                     is_negative = compute("lt", position, self.builder.constant(0))
                     position = compute("select", is_negative, compute("add", position, self[size]), position)
@@ -74,6 +76,21 @@ class _Lowering(Copier):
                     self.builder.check(fits, "IndexError", message, (self[index], self[size]))
             offset = compute("add", offset, compute("mul", position, self[stride]))
         return offset
+
+    def _is_safe(self, index: Value, size: Value) -> bool:
+        return (index, size) in self.interior.inside or self._is_inside(index, size)
+
+    def _holds(self, comparison: ir.Compute) -> bool:
+        """Whether it is a half of `Builder.are_inside` for an index that is known to be."""
+        left, right = comparison.operands
+        if left.type is not int64:
+            return False
+        if comparison.operation == "lt":
+            return self._is_safe(left, right)
+        if (least := known(left)) is not None:
+            return least <= 0 and (self.integers.is_natural(right) or right in dict(self.interior.inside))
+        name, operands = self.integers.operation(left)
+        return name == "neg" and self._is_safe(right, operands[0])
 
     def _is_inside(self, index: Value, size: Value) -> bool:
         """Whether it is in range whatever the arguments, as `i` is in `range(x.shape[0])`."""

@@ -51,7 +51,7 @@ class _Promotion(Copier):
         results = super().statement(statement)
         for key, (access, place) in found.items():
             if isinstance(access, ir.Accumulate):
-                self._add(access, place, self.state.pop(key))
+                self._add(statement, access, place, self.state.pop(key))
         return results
 
     def _find_elements(self, loop: ir.For) -> dict[Any, tuple[ir.Load | ir.Accumulate, ir.Locate]]:
@@ -82,9 +82,13 @@ class _Promotion(Copier):
             lambda: [builder.constant(0, access.result.type)],
         )[0]
 
-    def _add(self, access: ir.Accumulate, place: ir.Locate, total: Value) -> None:
+    def _add(self, loop: ir.For, access: ir.Accumulate, place: ir.Locate, total: Value) -> None:
+        """Only if the loop came to the addition, which has then checked the indices."""
         builder, buffer = self.builder, self[access.buffer]
+        if access in loop.body.statements:
+            came = builder.in_range(self[loop.start], self[loop.stop], self[loop.step])
+        else:
+            came = builder.compute("ne", total, builder.constant(0, total.type))
         builder.only_if(
-            builder.compute("ne", total, builder.constant(0, total.type)),
-            lambda: builder.add(ir.Accumulate(access.position, buffer, self._offset(place), total)),
+            came, lambda: builder.add(ir.Accumulate(access.position, buffer, self._offset(place), total))
         )

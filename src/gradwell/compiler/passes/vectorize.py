@@ -26,6 +26,7 @@ from gradwell.compiler.target import Target
 from gradwell.compiler.types import boolean, int64
 
 _MAX_UNGUARDED_STATEMENTS = 24  # a pure branch longer than this is worth a test for "no lane takes it"
+_MAX_WIDENED_STATEMENTS = 300  # beyond this the shuffles matter little, and the code would be large
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def _vectorize_loop(loop: ir.For, target: Target) -> list[ir.Statement]:
     native = target.vector_bits // max([32, *bits])
     masked_tail = target.masked_bits is not None and min(bits, default=64) >= target.masked_bits
 
+    vectors = max(loop.vectors, target.tile_vectors if _sums_lanes_often(loop, varying) else 1)
+
     builder = Builder(loop.position)
     compute, index = builder.compute, loop.body.parameters[0]
 
@@ -89,8 +92,8 @@ def _vectorize_loop(loop: ir.For, target: Target) -> list[ir.Statement]:
         count = compute("max", compute("sub", loop.stop, start), builder.constant(0))
         stop = compute("add", start, compute("and", count, builder.constant(-lanes)))
         bounds = (start, stop, builder.constant(lanes))
-        vectors = builder.loop(bounds, spread(totals, lanes), lambda i, *carried: step(lanes, i, carried))
-        return stop, fold(totals, vectors)
+        sums = builder.loop(bounds, spread(totals, lanes), lambda i, *carried: step(lanes, i, carried))
+        return stop, fold(totals, sums)
 
     def masked_step(start: Value, totals: Sequence[Value]) -> list[Value]:
         mask, old = builder.first_lanes(compute("sub", loop.stop, start), native), spread(totals, native)
@@ -100,7 +103,7 @@ def _vectorize_loop(loop: ir.For, target: Target) -> list[ir.Statement]:
 
     with builder.inside(OpenBlock()) as block:
         start, totals = loop.start, list(loop.initial)
-        for lanes in dict.fromkeys([native * loop.vectors, native]):
+        for lanes in dict.fromkeys([native * vectors, native]):
             start, totals = whole_steps(lanes, start, totals)
         if masked_tail:
             with builder.inside(OpenBlock()) as tail:
@@ -110,6 +113,17 @@ def _vectorize_loop(loop: ir.For, target: Target) -> list[ir.Statement]:
         else:
             builder.add(replace(loop, schedule="serial", start=start, initial=tuple(totals)))
     return block.statements
+
+
+def _sums_lanes_often(loop: ir.For, varying: set[Value]) -> bool:
+    """Whether an inner loop adds all lanes into one element. Several vectors can share those shuffles."""
+    statements = list(ir.walk(loop.body))
+    return len(statements) <= _MAX_WIDENED_STATEMENTS and any(
+        isinstance(each, ir.Accumulate) and each.offset not in varying
+        for inner in statements
+        if isinstance(inner, ir.For) and varying.isdisjoint(_deciders(inner))
+        for each in ir.walk(inner.body)
+    )
 
 
 def _find_varying(loop: ir.For) -> set[Value]:
