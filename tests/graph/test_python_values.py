@@ -1,9 +1,12 @@
 """Python's own values keep their meaning in a captured function: floats, results, and whose code is whose."""
 
+import configparser
 import importlib
 import math
+import optparse
 import sys
 
+import numpy as np
 import pytest
 
 import gradwell as gw
@@ -76,3 +79,25 @@ def test_a_users_module_with_a_standard_name_is_guarded(tmp_path, monkeypatch):
 def test_compile_refuses_a_compiler_of_the_users_own():
     with pytest.raises(NotImplementedError, match="backend"):
         gw.compile(gw.neg, backend=lambda graph, inputs: graph)
+
+
+def test_parsed_options_are_guarded():
+    parser, options = configparser.ConfigParser(), optparse.Values({"shift": 1})
+    parser["model"] = {"scale": "2"}
+    captured = gw.function(lambda x: x * parser.getint("model", "scale") + options.shift)
+    assert [captured(gw.tensor(1)).item() for _ in range(2)] == [3, 3] and captured.capture_count == 1
+    parser["model"]["scale"] = "5"
+    assert captured(gw.tensor(1)).item() == 6
+    options.shift = 10
+    assert captured(gw.tensor(1)).item() == 15
+
+
+def test_a_captured_function_inside_another_still_checks_and_converts_its_arguments():
+    double = gw.function(lambda x: x.mul_(2), [gw.TensorSpec((None, 2), name="rows")])
+    outer = gw.function(lambda x: (double(x.T), double([[1, 2]]), gw.function(gw.neg)(np.arange(2))))
+    x = gw.ones(2, 3)
+    assert [each.tolist() for each in outer(x)] == [[[2, 2]] * 3, [[2, 4]], [0, -1]] and x.sum() == 12
+    named = gw.function(lambda x: double(x.T).sum(), [gw.TensorSpec((2, None))])
+    assert [named(gw.ones(2, n)).item() for n in (3, 5)] == [12, 20] and named.capture_count == 1
+    with pytest.raises(ValueError, match="'rows' must have the shape"):
+        outer(gw.ones(3, 3))

@@ -81,7 +81,7 @@ class CapturedFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         shared, function = self._shared, self.__wrapped__
         if modes.capture:
-            return modes.capture.converted(function)(*args, **kwargs)
+            return self._trace_inside(args, kwargs)
         if not (shared.signature or shared.takes_arrays or shared.has_given_up or _runs_eagerly()):
             result = shared.cache.run(function, args, kwargs, ())
             if type(result) is not Miss:
@@ -90,6 +90,12 @@ class CapturedFunction:
         if call.described and call.described.originals:
             return self._run_strided(call, call.described)
         return self._run(shared.cache, call)
+
+    def _trace_inside(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Become part of the caller's graph, with the arguments checked and converted as in any call."""
+        call = self._prepare(args, kwargs)
+        args = call.described.uncopied(call.args) if call.described else call.args
+        return modes.capture.converted(call.function)(*args, **call.kwargs)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         shared, described = self._shared, None
@@ -134,7 +140,6 @@ class CapturedFunction:
     def _run_strided(self, call: Call, described: Described) -> Any:
         """Run on contiguous copies of the arguments, unless the caller could tell."""
         shared = self._shared
-        assert shared.signature is not None
 
         def suits() -> bool:
             return not described.copies_would_show(shared.cache.exposed)
@@ -142,7 +147,7 @@ class CapturedFunction:
         versions = [each._version for each in described.originals.values()]
         result = self._run(shared.cache, call, suits) if suits() else NO_GRAPH
         if type(result) is Miss:
-            own = Call(call.function, described.uncopied(call.args, len(shared.signature.specs)), call.kwargs)
+            own = Call(call.function, described.uncopied(call.args), call.kwargs)
             return own.function(*own.args, **own.kwargs) if suits() else self._run(shared.strided_cache, own)
         if versions != [each._version for each in described.originals.values()]:
             raise RuntimeError(

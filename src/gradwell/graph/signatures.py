@@ -21,6 +21,7 @@ from gradwell.graph.specs import Dimension, TensorSpec, fit
 class Described:
     """The tensors of one call that have specs."""
 
+    count: int  # of the first arguments, which hold them
     tensors: list[tuple[Tensor, TensorSpec, str]] = field(default_factory=list)  # contiguous, with names
     sizes: dict[Dimension, int] = field(default_factory=dict)
     originals: dict[Tensor, Tensor] = field(default_factory=dict)  # by the copy, of those that weren't
@@ -30,10 +31,10 @@ class Described:
         arguments = [self.originals.get(tensor, tensor) for tensor, _, _ in self.tensors]
         return any(_may_overlap(each, arguments[at]) for each in self.originals.values() for at in exposed)
 
-    def uncopied(self, args: tuple[Any, ...], count: int) -> tuple[Any, ...]:
-        """The arguments with the caller's own tensors. The first `count` have specs."""
-        own = map_leaves(lambda tensor: self.originals.get(tensor, tensor), args[:count])
-        return (*own, *args[count:])
+    def uncopied(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments with the caller's own tensors."""
+        own = map_leaves(lambda tensor: self.originals.get(tensor, tensor), args[: self.count])
+        return (*own, *args[self.count :])
 
 
 def _may_overlap(a: Tensor, b: Tensor) -> bool:
@@ -72,7 +73,7 @@ class Signature:
             args, kwargs = bound.args, bound.kwargs
         if len(args) < count:
             raise TypeError(f"input_signature describes {count} arguments, and this call has {len(args)}.")
-        described = Described()
+        described = Described(count)
         fitted = [_fit_nest(*each, described) for each in zip(self.specs, self._names, args)]
         return (*fitted, *args[count:]), kwargs, described
 

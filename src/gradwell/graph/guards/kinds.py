@@ -38,6 +38,8 @@ WRITABLE = (list, dict, OrderedDict, deque)
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (*WRITABLE, tuple, set, frozenset, *_VIEWS)
 _RECORDS = (SimpleNamespace, argparse.Namespace, threading.local, FunctionType, functools.partial)
+# Library modules whose classes keep the user's values in plain attributes.
+_HOLDS_USERS_VALUES = ("collections", "weakref", "configparser", "optparse")
 _FIELDS: dict[type, tuple[str, ...]] = {
     FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__"),
     MethodType: ("__func__", "__self__"),
@@ -78,7 +80,7 @@ class Kind:
 def classify(cls: type) -> Kind:
     classes = cls.__mro__
     roles = {each: role_of(each.__module__) for each in classes}
-    is_whole = any(each.__module__ in ("collections", "weakref") for each in classes) or any(
+    is_whole = any(each.__module__ in _HOLDS_USERS_VALUES for each in classes) or any(
         each in (functools.partialmethod, functools.cached_property, Generator)
         or "__dataclass_fields__" in vars(each)
         for each in classes
