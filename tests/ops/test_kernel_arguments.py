@@ -215,3 +215,19 @@ def test_a_rule_cannot_miss_an_implicit_tensor_or_see_another():
     gw.gradient_of(kernel := gw.kernel(affine.__wrapped__))(lambda x, out, grad_x, grad_out: None)
     with pytest.raises(TypeError, match=r"reads `WEIGHT`.*`grad_WEIGHT`"):
         result_of(kernel, gw.ones(2))
+
+
+def test_a_large_table_of_floats_is_compiled_in():
+    @gw.kernel
+    def add_up(rows, out):
+        out[0] = sum([sum(row) for row in rows])
+
+    for kind, value in (list, 1.0), (list, 2.0), (gw.vec, 3.0):
+        assert result_of(add_up, [kind([value] * 10)] * 10)[0].item() == 100 * value
+
+
+def test_a_wrong_call_names_its_cause():
+    with pytest.raises(TypeError, match=r"affine\(\): missing a required argument: 'out'"):
+        affine(gw.ones(2))
+    with pytest.raises(TypeError, match="A vec holds numbers"):
+        gw.vec(gw.ones(2))

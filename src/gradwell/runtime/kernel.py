@@ -102,7 +102,8 @@ class _Arguments:
             or len(self.late) + len(self.bound) > stub.MAX_SLOTS
         ):
             raise ValueError(
-                f"A kernel takes at most {stub.MAX_SLOTS} run-time numbers, sizes and strides included."
+                f"A kernel takes at most {stub.MAX_SLOTS} run-time numbers, sizes and strides included, "
+                f"of which at most {stub.FLOAT_SLOTS} are floats."
             )
 
     def _sort(self, argument: Any) -> None:

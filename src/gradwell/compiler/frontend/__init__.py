@@ -4,7 +4,7 @@ It is an interpreter of the syntax tree. What is known at compile time it simply
 included, and that is how one source serves every tile size, dtype and epilogue. The rest becomes IR.
 
 Reading order: `values.py`, `expressions.py`, `assignment.py`, `control_flow.py`, `statements.py`,
-`subroutines.py`.
+`subroutines.py`. What a kernel can call is in `intrinsics.py`, `iterables.py` and `library.py`.
 """
 
 from collections.abc import Callable, Sequence

@@ -262,6 +262,9 @@ def _elementwise(evaluator: Expressions, function: Any, *operands: Any) -> Any:
 
 def _small(kind: type, evaluator: Expressions, *parts: Any) -> Any:
     given = [evaluator.items(part) if isinstance(part, Iterable) else part for part in parts]
+    for part in given:
+        if isinstance(part, Array | Chosen):
+            raise Unsupported("expected a number, but got a tensor.", "`t[()]` loads a small tensor whole.")
     made = owned(kind(*given))
     evaluator.numbers.common_type(*leaves(made))
     return made

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.fingerprint import is_array
 from gradwell.compiler.language import Number, maximum, minimum, select
 from gradwell.compiler.small import decompositions
 from gradwell.compiler.small.scalars import apply, length
@@ -185,6 +186,10 @@ class Vec(Small):
         super().__init__(components[0] if is_listed else components)
         is_vector = len(self.shape) == 1 and 0 < len(self) <= MAX_SIZE
         require(is_vector, f"a vec takes 1 to {MAX_SIZE} numbers", self)
+        if any(map(is_array, self)):
+            raise TypeError(
+                "A vec holds numbers. Pass the tensor to the kernel, and load it there with `t[()]`."
+            )
 
     def __getitem__(self, index: Any) -> Any:
         return Vec(list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)

@@ -22,7 +22,7 @@ from gradwell.compiler.errors import KernelError
 from gradwell.compiler.fingerprint import as_python
 from gradwell.compiler.frontend import Extras, translate
 from gradwell.compiler.frontend.draws import NeedsTicket
-from gradwell.compiler.frontend.values import Array, Parameter, Survey, map_leaves, rebuild
+from gradwell.compiler.frontend.values import Array, Parameter, Survey, leaves, map_leaves, rebuild
 from gradwell.compiler.reach import Reach, reach_of
 from gradwell.compiler.small import Small
 from gradwell.compiler.source import KERNEL_BODIES
@@ -34,7 +34,7 @@ from gradwell.runtime.targets import current_target
 
 _REMEMBERED_KEYS = 128
 _CALLS_FOR_A_KEY = 8  # that differ in a global or an attribute
-_LONGEST_WITH_OPERANDS = 16  # a longer tuple of floats is a table, and is compiled in
+_LONGEST_WITH_OPERANDS = 16  # an argument with more numbers is a table, and is compiled in
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _CONSTANTS = (*_NUMBERS, str, type(None))
 _NUMBER_TYPES = {bool: boolean, int: int64, float: float32}
@@ -117,7 +117,10 @@ class Binder:
 
     def bind(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Variant, list[Any]]:
         if keywords or len(arguments) != self._plain_count:
-            bound = self._signature.bind(*arguments, **keywords)
+            try:
+                bound = self._signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{self._function.__name__}(): {error}") from None
             bound.apply_defaults()
             arguments, keywords = bound.args, bound.kwargs
         operands: list[Any] = []
@@ -232,11 +235,11 @@ def _parameter(operand: Any, position: int) -> Array | Parameter | None:
     return Array(Parameter(element.pointer, position), sizes, sizes)
 
 
-def _run_time_numbers(sequence: Sequence[Any]) -> tuple[type, ...]:
+def _run_time_numbers(sequence: Sequence[Any], outer: tuple[type, ...]) -> tuple[type, ...]:
     """Which of its numbers are operands. A tuple's integers aren't, since they may be sizes and counts."""
-    if isinstance(sequence, Small):
-        return _NUMBERS
-    return (float, np.floating) if len(sequence) <= _LONGEST_WITH_OPERANDS else ()
+    if not outer or sum(isinstance(each, _NUMBERS) for each in leaves(sequence)) > _LONGEST_WITH_OPERANDS:
+        return ()
+    return _NUMBERS if isinstance(sequence, Small) else (float, np.floating)
 
 
 def _take(value: Any, operands: list[Any], objects: list[Any], numbers: tuple[type, ...] = _NUMBERS) -> Any:
@@ -255,7 +258,7 @@ def _take(value: Any, operands: list[Any], objects: list[Any], numbers: tuple[ty
     if isinstance(value, np.ndarray):
         return _take(from_numpy(value), operands, objects)
     if isinstance(value, tuple | list):
-        numbers = _run_time_numbers(value)
+        numbers = _run_time_numbers(value, numbers)
         return kind, *[_take(part, operands, objects, numbers) for part in value]
     if isinstance(value, _CONSTANTS):
         return kind, repr(as_python(value))
@@ -270,7 +273,7 @@ def _template(
     if isinstance(value, tuple | list):
         fields = getattr(value, "_fields", None)
         inner = [f"{name}.{fields[at]}" if fields else f"{name}[{at}]" for at in range(len(value))]
-        numbers = _run_time_numbers(value)
+        numbers = _run_time_numbers(value, numbers)
         return rebuild(value, [_template(part, label, names, numbers) for part, label in zip(value, inner)])
     is_operand = isinstance(value, (Tensor, np.ndarray, *numbers))
     if isinstance(value, _CONSTANTS) and not is_operand:
