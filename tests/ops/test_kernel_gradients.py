@@ -529,3 +529,30 @@ def folded_over_two_axes(x, out):
 @pytest.mark.parametrize("rows", [3, 700])
 def test_a_product_and_a_maximum_over_two_axes_have_their_gradients(rows):
     check(into(folded_over_two_axes, 2), random(rows, 40))
+
+
+@gw.kernel
+def multiply(a, b, out):
+    for i in gw.parallel(len(out)):
+        out[i] = a[i] * b[i]
+
+
+def test_a_tensor_that_many_kernels_read_has_one_gradient_buffer():
+    def function(x):
+        state = x * 2
+        for _ in range(3):
+            state = into(multiply, 5)(state, x) + into(multiply, 5)(x, x)
+        return state
+
+    check(function, random(5))
+    x = random(5)
+    total = gw.function(lambda x: gw.autograd.grad(into(multiply, 5)(into(multiply, 5)(x, x), x).sum(), x))
+    assert total.graph(x).kernels().count("add") == 1  # only for the call that takes it twice
+
+
+def test_a_gradient_that_the_user_holds_is_not_added_into():
+    x, seed = random(5), gw.ones(5, dtype=gw.float64)
+    squares = into(multiply, 5)(x, x)
+    gw.autograd.backward([squares, x], [seed, seed])
+    assert seed.tolist() == [1] * 5
+    np.testing.assert_allclose(x.grad.numpy(), 2 * x.detach().numpy() + 1)

@@ -98,7 +98,10 @@ class TracedPass(Pass):
             found = node.reverse(list(zip(grads, conditions)), needs)
         else:
             multiplies = node.saved if isinstance(node, PrimitiveNode) else not isinstance(node, CopySlices)
-            gradients = _backward_if(is_there if multiplies else True, node, grads, needs)
+            if is_there is True or not multiplies:
+                gradients = self._backward(node, grads, needs)
+            else:
+                gradients = _backward_if(is_there, node, grads, needs)
             found = [(gradient, is_there) for gradient in gradients]
         # Another attempt at the open block, or its other side, may come this way too.
         if not retain_graph and node.number > modes.capture.scope.first_number:
@@ -121,8 +124,6 @@ class TracedPass(Pass):
 def _backward_if(
     condition: Any, node: Node, grads: list[Tensor | None], needs: tuple[bool, ...]
 ) -> Sequence[Any]:
-    if condition is True:
-        return node.backward(grads, needs)
     gradients: list[Any] = []
 
     def values_of(gradient: Any) -> Any:

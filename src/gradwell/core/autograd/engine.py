@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gradwell.core.autograd.accumulation import add_gradient, add_to_grad, call_hook
-from gradwell.core.autograd.nodes import Edge, Node, PartialGradient, edge_of
+from gradwell.core.autograd.nodes import AddingNode, Edge, Node, PartialGradient, edge_of
+from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.modes import modes, set_grad_enabled
 from gradwell.core.tensor import Tensor
 
@@ -86,13 +87,27 @@ class Pass:
     def _pass_back(
         self, node: Node, grads: list[Tensor | None], needs: tuple[bool, ...], retain_graph: bool
     ) -> None:
-        gradients = node.backward(grads, needs)
+        gradients = self._backward(node, grads, needs)
         if not retain_graph:
             node.release()
         grads.clear()
         for edge, need, gradient in zip(node.edges, needs, gradients):
             if need and gradient is not None and edge is not None:
                 self.deliver(edge, gradient)
+
+    def _backward(self, node: Node, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        if isinstance(node, AddingNode):
+            return node.add_back(grads, lambda at: self._lend(node.edges[at]) if needs[at] else None)
+        return node.backward(grads, needs)
+
+    def _lend(self, edge: Edge | None) -> Tensor | None:
+        """Hand over the sum so far, if it is this pass's alone."""
+        assert edge is not None
+        sums, index = self.sums.get(edge[0]), edge[1]
+        if sums is None or sums[index] is None or not is_unshared(sums, index):
+            return None
+        total, sums[index] = sums[index], None
+        return total
 
     def _finish_leaf(self, leaf: Any) -> None:
         sums = self.sums.pop(leaf, None)

@@ -77,6 +77,19 @@ class Node:
         return f"<{self.name()}>"
 
 
+class AddingNode(Node):
+    """Its derivative adds into memory. Given an operand's gradient so far, it saves clearing and adding."""
+
+    __slots__ = ()
+
+    def add_back(self, grads: list[Tensor | None], borrow: Callable[[int], Tensor | None]) -> Sequence[Any]:
+        """As `backward`. The result for an edge includes the sum that `borrow` gave for its position."""
+        raise NotImplementedError
+
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        return self.add_back(grads, lambda position: None)
+
+
 @dataclass(frozen=True, eq=False)
 class AccumulateGrad:
     """How a leaf appears to code that walks `next_functions`."""

@@ -14,7 +14,7 @@ from gradwell.compiler import ir
 from gradwell.compiler.gradients import Part, differentiate
 from gradwell.compiler.gradients.footprints import Footprints, Ranges
 from gradwell.core.autograd.kept import Kept, keep
-from gradwell.core.autograd.nodes import Node, already_released, edge_of
+from gradwell.core.autograd.nodes import AddingNode, already_released, edge_of
 from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.dispatch import apply
@@ -29,6 +29,8 @@ from gradwell.ops.user_kernels.translated import Translated, strides_of
 from gradwell.ops.user_kernels.windows import Window, find_window, origins_of
 from gradwell.runtime.kernel import Const
 from gradwell.runtime.launch import Given, Launch
+
+_Start = Callable[[int], Tensor]  # gives the memory that the gradient of an operand is added into
 
 
 class _Array(NamedTuple):
@@ -108,7 +110,7 @@ def _old_contents(tensor: Tensor, is_written: bool, window: Window | None = None
     return Kept(part.clone()) if is_written else keep(part)
 
 
-class _KernelNode(Node):
+class _KernelNode(AddingNode):
     """Its edges are those of the operands that need a gradient, and its results the floats that it writes."""
 
     __slots__ = ("form", "needs", "operands", "outputs", "saved")
@@ -131,7 +133,7 @@ class _KernelNode(Node):
     def save(self, operands: Sequence[Any]) -> None:
         raise NotImplementedError
 
-    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor]) -> dict[int, Any]:
+    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor], start: _Start) -> dict[int, Any]:
         raise NotImplementedError
 
     def _own(self, grads: list[Tensor | None], at: int) -> Tensor:
@@ -141,7 +143,7 @@ class _KernelNode(Node):
         grad = grads[index]
         return _zeros(self.operands[at]) if grad is None else grad if is_own else grad.clone()
 
-    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+    def add_back(self, grads: list[Tensor | None], borrow: Callable[[int], Tensor | None]) -> Sequence[Any]:
         if self.saved is None:
             raise already_released(self)
         if modes.grad_enabled:
@@ -149,7 +151,14 @@ class _KernelNode(Node):
                 f"The gradient of the kernel `{self.form.name}` can't be differentiated again. Leave out "
                 "`create_graph=True`, or write the first derivative as a kernel of its own."
             )
-        found = self._pull_back(grads, [each.get(self.form.name) for each in self.saved])
+
+        def start(at: int) -> Tensor:
+            if at in self.outputs:
+                return self._own(grads, at)
+            total = borrow(self.needs.index(at)) if at in self.needs else None
+            return _zeros(self.operands[at]) if total is None else total
+
+        found = self._pull_back(grads, [each.get(self.form.name) for each in self.saved], start)
         return [found[at] if at in found else _zeros(self.operands[at]) for at in self.needs]
 
 
@@ -174,10 +183,10 @@ class _Automatic(_KernelNode):
             for (at, _, _), window in zip(gradient.kept, rest)
         ]
 
-    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor]) -> dict[int, Any]:
+    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor], start: _Start) -> dict[int, Any]:
         gradient = self.gradient
         changed = [
-            self._own(grads, at) if at in self.outputs else _zeros(self.operands[at], window)
+            _zeros(self.operands[at], window) if window else start(at)
             for (at, _, _), window in zip(gradient.changed, self.windows)
         ]
         found: dict[int, Any] = {at: grad for at, grad in zip(self.outputs, grads) if grad is not None}
@@ -202,10 +211,10 @@ class _ByRule(_KernelNode):
     def save(self, operands: Sequence[Any]) -> None:
         self.saved = [_old_contents(operands[at], at in self.form.written) for at in self.form.arrays]
 
-    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor]) -> dict[int, Any]:
+    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor], start: _Start) -> dict[int, Any]:
         old = dict(zip(self.form.arrays, saved))
         found = {
-            at: self._own(grads, at) if at in self.outputs else _zeros(self.operands[at])
+            at: start(at) if at in self.outputs else _zeros(self.operands[at])  # a rule may assign
             for at, tensor in old.items()
             if tensor.is_floating_point()
         }
