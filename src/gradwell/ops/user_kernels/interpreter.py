@@ -198,9 +198,6 @@ class _Run:
         if isinstance(value, partial):
             function, given, named = self.seen((value.func, value.args, value.keywords), name)
             return partial(function, *given, **named)
-        if type(value) is partial:
-            function, *given = self.seen((value.func, *value.args), name)
-            return partial(function, *given, **self.seen(value.keywords, name))
         if body := kernel_body(value):
             return self.seen(body, name)
         is_function = isinstance(value, FunctionType)
