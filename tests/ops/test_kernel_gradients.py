@@ -377,6 +377,16 @@ def test_an_array_may_change_before_backward():
     assert set(x.grad.tolist()) == {1}
 
 
+@pytest.mark.parametrize("export", [gw.Tensor.numpy, np.asarray, np.from_dlpack])
+def test_an_array_that_was_taken_before_the_call_may_change_too(export):
+    x, y = random(30000), gw.ones(30000, dtype=gw.float64)
+    array = export(y[10:])
+    out = into(multiply, 30000)(x, y)
+    array[:] = 5
+    out.sum().backward()
+    assert set(x.grad.tolist()) == {1}
+
+
 def test_a_write_by_a_graph_is_noticed():
     x, y = random(30000), random(30000).detach()
     out = into(multiply, 30000)(x, y)
@@ -529,12 +539,6 @@ def folded_over_two_axes(x, out):
 @pytest.mark.parametrize("rows", [3, 700])
 def test_a_product_and_a_maximum_over_two_axes_have_their_gradients(rows):
     check(into(folded_over_two_axes, 2), random(rows, 40))
-
-
-@gw.kernel
-def multiply(a, b, out):
-    for i in gw.parallel(len(out)):
-        out[i] = a[i] * b[i]
 
 
 def test_a_tensor_that_many_kernels_read_has_one_gradient_buffer():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwell.core.autograd.kept import announce_write
+from gradwell.core.autograd.kept import announce_export
 from gradwell.core.autograd.rewinding import report
 from gradwell.core.devices import cpu
 from gradwell.core.dispatch import apply
@@ -49,8 +49,8 @@ def as_array(tensor: Tensor, announces: bool = True) -> np.ndarray:
         raise RuntimeError(
             f"A tensor on the device {str(tensor.device)!r} has no data that can be read here."
         )
-    if announces and tensor._storage.readers:  # the array may be written
-        announce_write(tensor, counts=False)
+    if announces:
+        announce_export(tensor)
     return np.asarray(_Exported(tensor))
 
 
