@@ -1,6 +1,7 @@
 """Whether a run kept in one tensor costs what its steps do: `kernels.py --history` and `kernels.py --cache`.
 
-Each is timed beside the same run kept in a list of tensors, at two lengths a factor of ten apart.
+Each is timed beside the same run kept in a list of tensors, at two lengths a factor of ten apart. Capture
+unrolls those two, so the tensor is also filled by a loop that stays one in the graph.
 """
 
 import math
@@ -17,7 +18,11 @@ from harness import Contender, speedup, take_turns
 
 import gradwell as gw
 
-KEEPERS = ("one tensor", "list")
+KEEPERS = {"eager": ("list", "one tensor"), "captured": ("list", "one tensor", "graph loop")}
+
+
+def _count(keeper: str, steps: int) -> Any:
+    return gw.tensor(steps) if keeper == "graph loop" else steps
 
 
 @gw.kernel
@@ -36,7 +41,7 @@ def wave_gradient(start: gw.Tensor, keeper: str, steps: int) -> gw.Tensor:
     else:
         u = gw.zeros(steps + 2, *start.shape)
         u[:2] = start
-    for t in range(steps):
+    for t in range(_count(keeper, steps)):
         propagate(u[t], u[t + 1], u[t + 2])
     return gw.autograd.grad(u[-1].square().sum(), start)[0]
 
@@ -46,7 +51,7 @@ def filled_cache(row: gw.Tensor, keeper: str, steps: int) -> gw.Tensor:
     with gw.no_grad():
         cache = [None] * (steps + 1) if keeper == "list" else gw.zeros(steps + 1, *row.shape)
         cache[0] = row
-        for t in range(steps):
+        for t in range(_count(keeper, steps)):
             cache[t + 1] = (cache[t] + row).tanh()
         return gw.stack(cache) if keeper == "list" else cache
 
@@ -80,18 +85,19 @@ def report(name: str, rounds: int, seconds: float) -> None:
     study = STUDIES[name]
     short, long = lengths = study.steps, 10 * study.steps
     for mode in study.modes:
+        keepers = KEEPERS[mode]
         with ExitStack() as processes:
-            runs = {key: processes.enter_context(closing(Contender())) for key in product(KEEPERS, lengths)}
+            runs = {key: processes.enter_context(closing(Contender())) for key in product(keepers, lengths)}
             found = {key: each.call(_start, name, mode, *key) for key, each in runs.items()}
-            for steps in lengths:
-                a, b = (found[keeper, steps] for keeper in KEEPERS)
-                if not np.linalg.norm(a - b) < 1e-3 * np.linalg.norm(b):
-                    raise RuntimeError(f"After {steps} steps, one tensor and a list give different answers.")
+            for (keeper, steps), answer in found.items():
+                if not np.linalg.norm(answer - found["list", steps]) < 1e-3 * np.linalg.norm(answer):
+                    raise RuntimeError(f"After {steps} steps, {keeper} and list give different answers.")
             times = take_turns(runs, rounds, seconds)
         print(f"\n{study.title}, {mode}, on states of {study.shape}")
         print(f"  {'':18}{f'{short} steps (ms)':>18}{f'{long} steps (ms)':>18}{'growth':>10}")
-        for keeper in KEEPERS:
+        for keeper in keepers:
             cells = "".join(f"{1e3 * statistics.median(times[keeper, steps]):18.4g}" for steps in lengths)
             print(f"  {keeper:18}{cells}{speedup(times[keeper, short], times[keeper, long]):10.1f}")
-        costs = (speedup(times["list", steps], times["one tensor", steps]) for steps in lengths)
-        print(f"  {'one tensor / list':18}" + "".join(f"{cost:18.2f}" for cost in costs), flush=True)
+        for keeper in keepers[1:]:
+            costs = (speedup(times["list", steps], times[keeper, steps]) for steps in lengths)
+            print(f"  {f'{keeper} / list':18}" + "".join(f"{cost:18.2f}" for cost in costs), flush=True)

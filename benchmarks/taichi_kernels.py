@@ -109,7 +109,7 @@ def gravity(threads: int) -> Simulation:
                 total += pull(i, j)
             acceleration[i] = MASS * total
 
-    # A sum that an inner loop carries is outside what Taichi's gradients promise to handle.
+    # Taichi 1.7.4's gradient of `attract` ends the process, so it is taken of this twin, with no carried sum.
     @ti.kernel
     def accumulate():
         for i in x:

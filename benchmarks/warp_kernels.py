@@ -1,4 +1,4 @@
-"""The kernel benchmark in Warp, without bounds checks. It runs a CPU's kernels on one thread.
+"""The kernel benchmark in Warp, with its defaults: no bounds checks. It runs a CPU's kernels on one thread.
 
 The launches are captured once and replayed as a graph. Its gradients allow one write to each element, so
 every step has arrays of its own. Without a gradient, the steps reuse a few, which stay in the cache.
@@ -28,8 +28,6 @@ from simulations import (
 )
 
 wp.config.log_level = wp.LOG_WARNING
-wp.config.optimization_level = 3
-wp.set_module_options({"fast_math": True})
 wp.set_device("cpu")
 
 

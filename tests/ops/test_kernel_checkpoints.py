@@ -54,6 +54,10 @@ def new_states(call, x, rate, parts):
     return x
 
 
+def in_a_graph_loop(call, x, rate, parts):
+    return new_states(call, x, rate, gw.tensor(parts))
+
+
 def two_buffers(call, x, rate, parts):
     even, odd = x.clone(), gw.zeros_like(x)
 
@@ -102,7 +106,7 @@ def gradient_of(simulation, call, parts):
 
 # A kernel's small inputs are copied at once, and its large ones only before something overwrites them.
 @pytest.mark.parametrize(("size", "wrap"), [(9, None), (5000, None), (5000, gw.function)])
-@pytest.mark.parametrize("simulation", [new_states, two_buffers, in_place, one_history])
+@pytest.mark.parametrize("simulation", [new_states, two_buffers, in_place, one_history, in_a_graph_loop])
 def test_the_gradient_is_that_of_the_same_steps_in_operations(simulation, size, wrap):
     run, leaves = gradient_of(simulation, checkpoint, 3), inputs(size, gw.float64)
     oracle = with_operations_in_place if simulation is in_place else with_operations
@@ -110,27 +114,43 @@ def test_the_gradient_is_that_of_the_same_steps_in_operations(simulation, size, 
         np.testing.assert_allclose(found.numpy(), wanted.numpy(), rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("simulation", [new_states, two_buffers, in_place])
-def test_eager_memory_is_one_part_and_the_states_between(simulation, monkeypatch):
+@pytest.fixture
+def peak(monkeypatch):
+    """Gives the most memory that a function takes on a large state, counted in states."""
     heap, counts = allocator._large, []
     allocate = heap.allocate
 
+    def used():
+        return sum(size for size, _ in heap._used.values()) / (4 * SIZE)
+
     def counting(size):
         address = allocate(size)
-        counts.append(sum(size for size, _ in heap._used.values()) / (4 * SIZE))
+        counts.append(used())
         return address
 
-    monkeypatch.setattr(heap, "allocate", counting)
-
-    def peak(call):
+    def measure(function):
+        leaves = inputs(SIZE, gw.float32)
         gc.collect()
-        counts.clear()
-        gradient_of(simulation, call, PARTS)(*inputs(SIZE, gw.float32))
+        counts[:] = [used()]
+        function(*leaves)
         return max(counts) - counts[0]
 
+    monkeypatch.setattr(heap, "allocate", counting)
+    return measure
+
+
+@pytest.mark.parametrize("simulation", [new_states, two_buffers, in_place])
+def test_eager_memory_is_one_part_and_the_states_between(simulation, peak):
     states = 2 if simulation is two_buffers else 1
-    assert peak(checkpoint) <= states * (PARTS + 1) + STEPS + 6
-    assert peak(plain) >= PARTS * STEPS
+    assert peak(gradient_of(simulation, checkpoint, PARTS)) <= states * (PARTS + 1) + STEPS + 6
+    assert peak(gradient_of(simulation, plain, PARTS)) >= PARTS * STEPS
+
+
+def test_a_graph_loop_tapes_only_the_states_between_its_parts(peak):
+    parts = 30
+    run = gw.function(gradient_of(in_a_graph_loop, checkpoint, parts))
+    assert peak(run) <= 2 * parts + STEPS + 6  # a tape grows in pieces, of which the last may be unused
+    assert peak(gw.function(gradient_of(in_a_graph_loop, plain, parts))) >= parts * STEPS
 
 
 @pytest.mark.parametrize("simulation", [new_states, two_buffers, in_place])
