@@ -14,7 +14,7 @@ from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.gradients import ControlNode, Seed, pull_back
-from gradwell.graph.scopes import Cell, cell_of, tensor_on
+from gradwell.graph.scopes import Cell, TracedStorage, cell_of, tensor_on
 from gradwell.graph.tracing import Trace
 
 
@@ -62,8 +62,9 @@ class _TracedPast(Past):
         undo.callback(setattr, self.trace, "replay", self.trace.replay)
         self.trace.replay = next_number()
         for storage, old in self.written.items():
+            assert isinstance(storage, TracedStorage)
             undo.callback(setattr, storage, "cell", storage.cell)
-            storage.cell = cell_of(_copy(old))  # type: ignore[attr-defined]
+            storage.cell = cell_of(_copy(old))
 
 
 class TracedSegment(Segment):
