@@ -560,3 +560,43 @@ def test_a_gradient_that_the_user_holds_is_not_added_into():
     gw.autograd.backward([squares, x], [seed, seed])
     assert seed.tolist() == [1] * 5
     np.testing.assert_allclose(x.grad.numpy(), 2 * x.detach().numpy() + 1)
+
+
+@gw.kernel
+def mix(before, now, after):
+    for i in gw.parallel(len(after)):
+        after[i] = after[i] * 0.5 + math.sin(before[i]) * now[i - 1]
+
+
+@pytest.mark.parametrize(
+    "slices",
+    [
+        lambda u, t: (u[t], u[t + 1], u[t + 2]),
+        lambda u, t: (u[t], u[t], u[t + 2]),
+        lambda u, t: (u[t, 1:], u[t + 1, :-1], u[t + 2][1:]),
+        lambda u, t: (u[t, :1].expand(6), u[t + 1], u[t + 2]),
+        lambda u, t: (u[:, t], u[:, t + 1], u[:, t + 2]),
+        lambda u, t: (u[t] * 2, u[t + 1], u[t + 2]),
+    ],
+)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_slices_of_one_tensor_have_their_gradients(slices, is_transposed):
+    def function(x):
+        u = x.clone()
+        for t in range(3):
+            mix(*slices(u, t))
+        return u.t() if is_transposed else u
+
+    check(function, random(6, 6))
+
+
+def test_a_call_on_slices_is_one_node_unless_a_slice_is_watched():
+    x, seen = random(3, 4), []
+    plain, watched = x.clone(), x.clone()
+    mix(plain[0], plain[1], plain[2])
+    first = watched[0]
+    first.register_hook(seen.append)
+    mix(first, watched[1], watched[2])
+    assert plain.grad_fn.name() == "MixBackward"
+    gradients = [gw.autograd.grad(each[2].sum(), x)[0] for each in (plain, watched)]
+    assert gradients[0].tolist() == gradients[1].tolist() and seen[0].tolist() == gradients[0][0].tolist()

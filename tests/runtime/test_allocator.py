@@ -152,3 +152,16 @@ def test_a_child_has_private_memory(run_script):
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), cells[0].value, cells[1].value)
     """
     assert run_script(script) == ["2", "1", "1"]
+
+
+@needs_linux
+def test_memory_that_a_long_cycle_keeps_wanting_stays():
+    heap, kept = Heap(32 * MIB, huge_pages=False), []
+    for _ in range(5):
+        block = heap.allocate(16 * MIB)
+        kept.append(ctypes.string_at(block + 8 * MIB, 1) == b"\7")
+        ctypes.memset(block, 7, 16 * MIB)
+        heap.free(block)
+        for _ in range(3 * allocator._SWEEP_ALLOCATIONS):
+            heap.free(heap.allocate(MIB))
+    assert not kept[1] and kept[-1]

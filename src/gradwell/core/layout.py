@@ -105,9 +105,11 @@ class Layout:
         """The layout of a copy."""
         if memory_format is not MemoryFormat.preserve_format:
             return self.resized(self.shape, dtype, format_order(self.ndim, memory_format))
-        if self.is_dense:
-            return strided(self.shape, self.strides, dtype or self.dtype, self.device)
-        return self.resized(self.shape, dtype, self.order)
+        if not self.is_dense:
+            return self.resized(self.shape, dtype, self.order)
+        if dtype is None or dtype is self.dtype:
+            return self
+        return strided(self.shape, self.strides, dtype, self.device)
 
 
 _layouts: weakref.WeakValueDictionary[tuple[Any, ...], Layout] = weakref.WeakValueDictionary()

@@ -82,6 +82,8 @@ def new_layout(shape: Sequence[Any], options: Options, dtype: DType | None = Non
 
 def layout_like(input: Tensor, options: Options) -> Layout:
     """The layout that the arguments of a `*_like` factory ask for."""
+    if not options:
+        return input._layout.like()
     _check_options(options)
     like = input._layout.like(
         _dtype_from(options, input.dtype), options.get("memory_format") or preserve_format

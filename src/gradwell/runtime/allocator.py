@@ -24,6 +24,7 @@ _SEGMENT_BYTES = 256 << 20  # address space only: a page costs nothing until it 
 _SMALL_SEGMENT_BYTES = 16 << 20
 _MAX_BYTES = 1 << 62
 _SWEEP_ALLOCATIONS = 4096  # memory that none of this many allocations wanted is idle
+_MOST_SWEEP_ALLOCATIONS = 1 << 20  # that count doubles up to this, each time that it proves too short
 _KEPT_SMALL_BYTES = 1 << 20  # in each free list, after a sweep
 
 
@@ -50,7 +51,8 @@ class Heap:
         self._holes: dict[int, tuple[int, _Segment]] = {}  # by start: size and segment
         self._hole_ends: dict[int, int] = {}  # by end: start
         self._used: dict[int, tuple[int, _Segment]] = {}
-        self._allocations = 0
+        self._period = self._countdown = _SWEEP_ALLOCATIONS
+        self._wanted = self._most_wanted = 0  # bytes, in the last period and in any since the last doubling
         self._unfinished = False
         self._is_changing = False
         self._strays: deque[_Segment] = deque()  # whole segments, allocated in the middle of a change
@@ -84,13 +86,16 @@ class Heap:
                 self._is_changing = True
                 self._settle()
                 self._sweep(everything=True)
+                self._period = self._countdown = _SWEEP_ALLOCATIONS
+                self._wanted = self._most_wanted = 0
                 self._unfinished = False
             finally:
                 self._is_changing = False
 
     def _cut(self, size: int) -> int:
-        self._allocations += 1
-        if self._allocations % _SWEEP_ALLOCATIONS == 0:
+        self._countdown -= 1
+        if self._countdown <= 0:
+            self._learn_period()
             self._sweep(everything=False)
         position = bisect_left(self._by_size, (size, 0))
         start = self._by_size[position][1] if position < len(self._by_size) else self._grow(size)
@@ -100,6 +105,14 @@ class Heap:
         segment.wanted = max(segment.wanted, start + size - segment.start)
         self._used[start] = size, segment
         return start
+
+    def _learn_period(self) -> None:
+        """A step of a long simulation can span many periods, and would fault its pages in every time."""
+        wanted = sum(segment.wanted for segment in self._segments)
+        if min(wanted, self._most_wanted) > self._wanted + _HUGE_PAGE:  # it was given back, and taken again
+            self._period, self._most_wanted = min(2 * self._period, _MOST_SWEEP_ALLOCATIONS), 0
+        self._wanted, self._most_wanted = wanted, max(wanted, self._most_wanted)
+        self._countdown = self._period
 
     def _settle(self) -> None:
         """Begin a change: repair the holes if Ctrl-C cut the last one short, and take in what was freed."""

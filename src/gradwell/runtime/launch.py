@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from gradwell.compiler.types import Type
 from gradwell.runtime import loader
@@ -84,6 +85,10 @@ class Launch:
         calls, fallback = self.calls, self.fallback and cache(self.fallback)
         if len(calls) == 1 and calls[0].sources is None and fallback is None:
             return calls[0].function
+        sources = calls[0].sources if len(calls) == 1 and fallback is None else None
+        if sources and len(sources) > 1 and all(isinstance(s, Given) and not s.offset for s in sources):
+            function, pick = calls[0].function, itemgetter(*[cast(Given, each).position for each in sources])
+            return lambda *values: function(*pick(values))
 
         def run(*values: float) -> None:
             try:

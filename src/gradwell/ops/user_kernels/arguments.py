@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
@@ -77,6 +77,16 @@ class _Needs:
     def latest(self) -> _Call:
         """Code is made from this thread's latest call, since an earlier one's objects may have changed."""
         return self.on_thread.call
+
+    def repeater(self) -> Callable[[], bool]:
+        """A function that makes the latest call the latest again, if nothing that it reached has changed."""
+        call, on_thread = self.latest, self.on_thread
+
+        def repeat() -> bool:
+            on_thread.call = call
+            return call.reach.renewed() is call.reach
+
+        return repeat
 
     def sizes(self, operands: Sequence[Any]) -> dict[int, tuple[int, ...]]:
         found, count = self.latest.reach.found, len(self.latest.names)

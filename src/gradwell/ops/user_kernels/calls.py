@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from gradwell.compiler.debugging import is_interpreting
 from gradwell.compiler.frontend.draws import NeedsTicket
@@ -19,12 +20,21 @@ from gradwell.ops.user_kernels.forms import Form
 from gradwell.ops.user_kernels.gradients import run_recorded
 from gradwell.ops.user_kernels.interpreter import InterpretedForm
 from gradwell.ops.user_kernels.listings import listing
-from gradwell.ops.user_kernels.overlaps import find_overlap
+from gradwell.ops.user_kernels.overlaps import find_overlaps
 from gradwell.ops.user_kernels.tickets import Drawing, with_ticket
 from gradwell.runtime.kernel import Kernel
 from gradwell.runtime.targets import current_target
 
 _REMEMBERED_FORMS = 256
+
+
+def _layouts_of(arguments: Sequence[Any]) -> list[Any]:
+    return [each._layout if isinstance(each, Tensor) else type(each) for each in arguments]
+
+
+class _PlainCall(NamedTuple):
+    form: Form
+    is_current: Callable[[], bool]  # whether all that the kernel reads from outside is as it was
 
 
 class UserKernel:
@@ -39,6 +49,7 @@ class UserKernel:
         self._binder = Binder(Kernel(function, is_users=True).function)
         self._check_bounds = check_bounds
         self._forms: dict[tuple[Any, ...], Form] = {}
+        self._plain_calls: dict[Any, _PlainCall] = {}
         functools.update_wrapper(self, function)
 
     def _form_of(self, variant: Variant, operands: Sequence[Any], make: type[Form]) -> Form:
@@ -62,24 +73,42 @@ class UserKernel:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
-        variant, operands = self._binder.bind(arguments, keywords)
-        tensors = {at: value for at, value in enumerate(operands) if isinstance(value, Tensor)}
-        if modes.capture:
-            modes.capture.note_histories([*tensors.values()])
-        if any(not tensor.is_cpu for tensor in tensors.values()):
-            raise RuntimeError(f"`{self.__name__}` got a tensor on meta, which has no data to compute on.")
-        form = self._form_of(variant, operands, InterpretedForm if is_interpreting() else Form)
-        for at in form.written:
-            if problem := find_overlap(tensors[at], [each for other, each in tensors.items() if other != at]):
-                raise RuntimeError(
-                    f"`{self.__name__}` writes {variant.names[at]}, which {problem}. Pass a clone."
-                )
+        make = InterpretedForm if is_interpreting() else Form
+        # A call of tensors and numbers alone is nearly always like an earlier one, and then needs no binding.
+        key = None if keywords or modes.capture else (make, current_target().name, *_layouts_of(arguments))
+        known = self._plain_calls.get(key)
+        if known and known.is_current():
+            form, operands = known.form, [*arguments]
+        else:
+            form, operands = self._bind(arguments, keywords, make, key)
+        tensors = {at: operands[at] for at in form.arrays if at < len(operands)}
+        for at, problem in find_overlaps(tensors, form.written):
+            raise RuntimeError(
+                f"`{self.__name__}` writes {form.variant.names[at]}, which {problem}. Pass a clone."
+            )
         if isinstance(form.variant, Drawing):
             operands.append(take_ticket(None))
         if modes.grad_enabled and (needs := [at for at, each in tensors.items() if each.requires_grad]):
             run_recorded(form, operands, tuple(needs), self.gradient_rule, form.run)
         else:
             form.run(operands)
+
+    def _bind(
+        self, arguments: Sequence[Any], keywords: dict[str, Any], make: type[Form], key: Any
+    ) -> tuple[Form, list[Any]]:
+        variant, operands = self._binder.bind(arguments, keywords)
+        tensors = [each for each in operands if isinstance(each, Tensor)]
+        if modes.capture:
+            modes.capture.note_histories(tensors)
+        if any(not tensor.is_cpu for tensor in tensors):
+            raise RuntimeError(f"`{self.__name__}` got a tensor on meta, which has no data to compute on.")
+        form = self._form_of(variant, operands, make)
+        is_plain = len(operands) == len(arguments) and all(map(operator.is_, operands, arguments))
+        if key and is_plain and not variant.outside:
+            if len(self._plain_calls) >= _REMEMBERED_FORMS:
+                self._plain_calls.clear()
+            self._plain_calls[key] = _PlainCall(form, variant.needs.repeater())
+        return form, operands
 
     def ir(self, /, *arguments: Any, gradient: bool = False, **keywords: Any) -> str:
         """The kernel IR of a call, before any pass, as text. The call isn't run.

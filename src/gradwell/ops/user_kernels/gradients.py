@@ -8,13 +8,13 @@ of a simulation thus costs what it touches, however long the tensor that holds a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gradwell.compiler import ir
 from gradwell.compiler.gradients import Part, differentiate
 from gradwell.compiler.gradients.footprints import Footprints, Ranges
 from gradwell.core.autograd.kept import Kept, keep
-from gradwell.core.autograd.nodes import AddingNode, already_released, edge_of
+from gradwell.core.autograd.nodes import AddingNode, PartialGradient, already_released, edge_of
 from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.dispatch import apply
@@ -25,12 +25,14 @@ from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import FULL
 from gradwell.ops.user_kernels.forms import Form
 from gradwell.ops.user_kernels.rules import BoundRule
+from gradwell.ops.user_kernels.slices import find_slices
 from gradwell.ops.user_kernels.translated import Translated, strides_of
 from gradwell.ops.user_kernels.windows import Window, find_window, origins_of
 from gradwell.runtime.kernel import Const
 from gradwell.runtime.launch import Given, Launch
 
-_Start = Callable[[int], Tensor]  # gives the memory that the gradient of an operand is added into
+# Gives the gradient so far of the operand at a position. With True, it may be changed in place.
+_Start = Callable[[int, bool], Tensor]
 
 
 class _Array(NamedTuple):
@@ -111,17 +113,28 @@ def _old_contents(tensor: Tensor, is_written: bool, window: Window | None = None
 
 
 class _KernelNode(AddingNode):
-    """Its edges are those of the operands that need a gradient, and its results the floats that it writes."""
+    """Its edges are those of the operands that need a gradient, and its results the floats that it writes.
 
-    __slots__ = ("form", "needs", "operands", "outputs", "saved")
+    After each of those come the bases that stand for their `slices`.
+    """
+
+    __slots__ = ("form", "inputs", "needs", "operands", "outputs", "saved", "slices")
 
     def __init__(
-        self, form: Form, operands: Sequence[Any], needs: tuple[int, ...], outputs: list[int]
+        self, form: Form, operands: Sequence[Any], needs: tuple[int, ...], written: list[int]
     ) -> None:
-        super().__init__([edge_of(operands[at]) for at in needs], [operands[at]._layout for at in outputs])
-        self.form, self.needs, self.outputs = form, needs, outputs
+        bases, self.slices = find_slices(operands, needs, written)
+        self.form, self.needs = form, needs
+        self.inputs = [at for at in needs if at not in self.slices]
+        self.outputs = [at for at in written if at not in self.slices]
+        edges = [*[edge_of(operands[at]) for at in self.inputs], *map(edge_of, bases)]
+        super().__init__(edges, [each._layout for each in self.results(operands)])
         self.operands = [each._layout if isinstance(each, Tensor) else each for each in operands]
         self.saved: list[Kept] | None = []
+
+    def results(self, operands: Sequence[Any]) -> list[Tensor]:
+        bases = {each.base: operands[at]._base for at, each in self.slices.items()}
+        return [*[operands[at] for at in self.outputs], *bases.values()]
 
     def name(self) -> str:
         return self.form.name.title().replace("_", "") + "Backward"
@@ -133,15 +146,20 @@ class _KernelNode(AddingNode):
     def save(self, operands: Sequence[Any]) -> None:
         raise NotImplementedError
 
-    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor], start: _Start) -> dict[int, Any]:
+    def _pull_back(self, saved: list[Tensor], start: _Start) -> dict[int, Any]:
+        """The gradient of each operand that isn't simply what `start` gives."""
         raise NotImplementedError
 
-    def _own(self, grads: list[Tensor | None], at: int) -> Tensor:
-        """A written tensor's gradient, in memory that nothing else can see."""
-        index = self.outputs.index(at)
+    def _own(self, grads: list[Tensor | None], index: int) -> Tensor:
+        """A result's gradient, in memory that nothing else can see. A base's has the base's strides."""
         is_own = grads[index] is not None and is_unshared(grads, index)
-        grad = grads[index]
-        return _zeros(self.operands[at]) if grad is None else grad if is_own else grad.clone()
+        grad, layout = grads[index], self.layouts[index]
+        assert layout is not None
+        if grad is None:
+            return _zeros(layout)
+        if index >= len(self.outputs) and grad._layout is not layout:
+            return grad.new_empty_strided(layout.shape, layout.strides).copy_(grad)
+        return grad if is_own else grad.clone()
 
     def add_back(self, grads: list[Tensor | None], borrow: Callable[[int], Tensor | None]) -> Sequence[Any]:
         if self.saved is None:
@@ -151,15 +169,26 @@ class _KernelNode(AddingNode):
                 f"The gradient of the kernel `{self.form.name}` can't be differentiated again. Leave out "
                 "`create_graph=True`, or write the first derivative as a kernel of its own."
             )
+        wholes = [self._own(grads, index) for index in range(len(self.outputs), len(grads))]
+        parts = {at: each.of(wholes[each.base]) for at, each in self.slices.items()}
 
-        def start(at: int) -> Tensor:
+        def start(at: int, changes: bool) -> Tensor:
+            if at in parts:
+                return parts[at]
             if at in self.outputs:
-                return self._own(grads, at)
-            total = borrow(self.needs.index(at)) if at in self.needs else None
+                index = self.outputs.index(at)
+                is_shared = not changes and grads[index] is not None
+                return cast(Tensor, grads[index]) if is_shared else self._own(grads, index)
+            total = borrow(self.inputs.index(at)) if changes and at in self.inputs else None
             return _zeros(self.operands[at]) if total is None else total
 
-        found = self._pull_back(grads, [each.get(self.form.name) for each in self.saved], start)
-        return [found[at] if at in found else _zeros(self.operands[at]) for at in self.needs]
+        found = self._pull_back([each.get(self.form.name) for each in self.saved], start)
+        for at, part in parts.items():
+            if isinstance(gradient := found.get(at, part), PartialGradient):
+                gradient.add_to(part, gradient.values)
+            elif gradient is not part:
+                part.add_(gradient)
+        return [*[found[at] if at in found else start(at, False) for at in self.inputs], *wholes]
 
 
 class _Automatic(_KernelNode):
@@ -183,14 +212,13 @@ class _Automatic(_KernelNode):
             for (at, _, _), window in zip(gradient.kept, rest)
         ]
 
-    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor], start: _Start) -> dict[int, Any]:
+    def _pull_back(self, saved: list[Tensor], start: _Start) -> dict[int, Any]:
         gradient = self.gradient
         changed = [
-            _zeros(self.operands[at], window) if window else start(at)
+            _zeros(self.operands[at], window) if window else start(at, True)
             for (at, _, _), window in zip(gradient.changed, self.windows)
         ]
-        found: dict[int, Any] = {at: grad for at, grad in zip(self.outputs, grads) if grad is not None}
-        seeds = [found[at] if at in found else _zeros(self.operands[at]) for at, _, _ in gradient.seeds]
+        seeds = [start(at, False) for at, _, _ in gradient.seeds]
         if changed:
             numbers = [self.operands[at] for at in gradient.numbers]
             apply(
@@ -199,9 +227,10 @@ class _Automatic(_KernelNode):
                 (self.shapes,),
                 (*changed,),
             )
-        for (at, _, _), window, values in zip(gradient.changed, self.windows, changed):
-            found[at] = window.as_gradient(values) if window else values
-        return found
+        return {
+            at: window.as_gradient(values) if window else values
+            for (at, _, _), window, values in zip(gradient.changed, self.windows, changed)
+        }
 
 
 class _ByRule(_KernelNode):
@@ -211,10 +240,10 @@ class _ByRule(_KernelNode):
     def save(self, operands: Sequence[Any]) -> None:
         self.saved = [_old_contents(operands[at], at in self.form.written) for at in self.form.arrays]
 
-    def _pull_back(self, grads: list[Tensor | None], saved: list[Tensor], start: _Start) -> dict[int, Any]:
+    def _pull_back(self, saved: list[Tensor], start: _Start) -> dict[int, Any]:
         old = dict(zip(self.form.arrays, saved))
         found = {
-            at: start(at) if at in self.outputs else _zeros(self.operands[at])  # a rule may assign
+            at: start(at, True) if at in self.form.written else _zeros(self.operands[at])  # a rule may assign
             for at, tensor in old.items()
             if tensor.is_floating_point()
         }
@@ -248,5 +277,5 @@ def run_recorded(
         run(operands)
     finally:
         modes.grad_enabled = True
-    for index, at in enumerate(outputs):
-        rewrite_history(operands[at], node, index)
+    for index, result in enumerate(node.results(operands)):
+        rewrite_history(result, node, index)

@@ -1,6 +1,6 @@
 """A kernel's iterations run in any order, so what it writes may share no element with another argument."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +20,16 @@ def _outline(layout: Layout, offset: int) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__={**fields, "data": (_ANY_ADDRESS + offset, False)}))
 
 
-def find_overlap(written: Tensor, others: Sequence[Tensor]) -> str:
+def find_overlaps(tensors: Mapping[int, Tensor], written: Sequence[int]) -> list[tuple[int, str]]:
+    """The positions of the written tensors that have a problem, each with the problem."""
+    is_apart = len({each._storage for each in tensors.values() if each._storage.is_private}) == len(tensors)
+    if is_apart and not modes.capture and all(tensors[at]._layout.is_dense for at in written):
+        return []
+    found = [(at, _find_overlap(tensors[at], [x for k, x in tensors.items() if k != at])) for at in written]
+    return [pair for pair in found if pair[1]]
+
+
+def _find_overlap(written: Tensor, others: Sequence[Tensor]) -> str:
     """What completes "this tensor ...". A graph that can't tell copies what is read, which is also right."""
     layout, near = written._layout, []
     if type(layout.span) is not int:
