@@ -2,7 +2,7 @@
 
 python3 run.py demo [OPTIONS]        train a digit classifier
 python3 run.py test [OPTIONS]        run the tests; with --sweep, the full sweeps instead of samples
-python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py: matmul, training or startup
+python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py: matmul, training, kernels or startup
 python3 run.py install EXTRAS        only install, with extras such as test,lint
 """
 
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int | str | None:
     if command == "test":
         install("test")
         return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *options], cwd=ROOT)
-    if command == "bench" and options and options[0] in ("matmul", "training", "startup"):
+    if command == "bench" and options and options[0] in ("matmul", "training", "kernels", "startup"):
         install("bench")
         return subprocess.call([PYTHON, ROOT / "benchmarks" / f"{options[0]}.py", *options[1:]])
     if command == "install" and len(options) == 1:
