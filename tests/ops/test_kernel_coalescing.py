@@ -62,3 +62,34 @@ def test_a_full_step_writes_whole_vectors_once(function, writes):
     accesses = [each for each in step.statements if isinstance(each, ir.Access)]
     assert not any(each.offset.type.is_vector for each in accesses)
     assert sum(isinstance(each, ir.Accumulate) for each in accesses) == writes
+
+
+def set_then_scatter(targets, out, n):
+    for i in gw.parallel(n):
+        out[2 * i] = 1
+        out[targets[i]] += 5
+
+
+def set_then_scatter_some(targets, out, n):
+    for i in gw.parallel(n):
+        out[2 * i] = 1
+        if targets[i] % 3:
+            out[targets[i]] += 5
+
+
+@pytest.mark.parametrize("function", [set_then_scatter, set_then_scatter_some])
+def test_a_scatter_comes_after_a_strided_store_to_its_element(function):
+    for n in (64, 20_000):
+        check(function, 2 * np.arange(n), np.zeros(2 * n, "float32"), n)
+
+
+def test_the_gradient_of_a_gather_comes_after_that_of_a_strided_store():
+    @gw.kernel
+    def triple(rows, sources):
+        for p in gw.parallel(len(sources)):
+            rows[2 * p] = 3 * rows[sources[p]]
+
+    x = gw.ones(128, requires_grad=True)
+    triple(rows := x.clone(), 2 * gw.arange(64))
+    rows.sum().backward()
+    assert x.grad.tolist() == [3, 1] * 64

@@ -4,7 +4,8 @@
 - The gradient of a stencil adds at `j - 1`, `j` and `j + 1`. A load that straddles a recent store waits for
   it to reach the cache, so these are summed in registers, and what overhangs is carried to the next step.
 
-It runs on the output of `vectorize`, and relies on written buffers overlapping no others.
+It runs on the output of `vectorize`, and relies on a written buffer overlapping no other, except for the
+choice between an array and its copy that `chunks.py` makes.
 """
 
 from __future__ import annotations
@@ -69,14 +70,14 @@ class _Coalescer:
                 if isinstance(statement, ir.Access):
                     self._access(statement, pending)
                     continue
-                for buffer in list(pending) if ir.blocks_of(statement) else ():
-                    if any(buffer in ir.free_values(inner) for inner in ir.blocks_of(statement)):
-                        self._scatter(pending.pop(buffer))
+                for inner in ir.blocks_of(statement) if pending else ():
+                    for array in map(self._array_of, ir.free_values(inner)):
+                        if array in pending:
+                            self._scatter(pending.pop(array))
                 match statement:
-                    case ir.If(then=then, otherwise=otherwise):
-                        builder.add(
-                            replace(statement, then=self.block(then), otherwise=self.block(otherwise))
-                        )
+                    case ir.If():
+                        then, otherwise = map(self.block, ir.blocks_of(statement))
+                        builder.add(replace(statement, then=then, otherwise=otherwise))
                     case ir.For():
                         self._sum_shifted(replace(statement, body=self.block(statement.body)))
                     case ir.While():
@@ -89,41 +90,41 @@ class _Coalescer:
 
     # Strided lanes
 
+    def _array_of(self, buffer: Value) -> Value:
+        """The array that a buffer may be. A chunk adds into the array itself, or into its copy."""
+        made = self.integers.definitions.get(buffer)
+        return made.operands[1] if isinstance(made, ir.Compute) and made.operation == "select" else buffer
+
     def _strided(self, access: ir.Access) -> _Strided | None:
         definitions = self.integers.definitions
         match definitions.get(access.offset) if access.mask is None else None:
             case ir.Compute(operation="add", operands=(spread, ir.Constant(value=(0, stride, *_) as steps))):
                 made, lanes = definitions.get(spread), len(steps)
-                is_even = 1 < stride <= min(_WIDEST_STRIDE, lanes) and steps == (
-                    *range(0, lanes * stride, stride),
-                )
+                is_short = 1 < stride <= min(_WIDEST_STRIDE, lanes)
+                is_even = is_short and steps == tuple(range(0, lanes * stride, stride))
                 if is_even and isinstance(made, ir.Compute) and made.operation == "splat":
-                    form = self.integers.form(made.operands[0])
-                    row, component = divmod(form.constant, stride)
-                    return _Strided(
-                        made.operands[0],
-                        stride,
-                        (frozenset(form.terms.items()), row, stride, lanes),
-                        component,
-                    )
+                    form = self.integers.form(base := made.operands[0])
+                    number, component = divmod(form.constant, stride)
+                    row = access.buffer, frozenset(form.terms.items()), number, stride, lanes
+                    return _Strided(base, stride, row, component)
         return None
 
     def _access(self, access: ir.Access, pending: dict[Value, _Pending]) -> None:
-        strided, waiting = self._strided(access), pending.get(access.buffer)
-        if waiting:
+        strided, array = self._strided(access), self._array_of(access.buffer)
+        if waiting := pending.get(array):
             kinds = {ir.Load, *[type(write) for write, _ in waiting.writes.values()]}
             is_apart = strided and strided.row == waiting.row and strided.component not in waiting.writes
             if not (is_apart and type(access) in kinds):
-                self._scatter(pending.pop(access.buffer))
+                self._scatter(pending.pop(array))
         if strided is None:
             self.builder.add(access)
         elif isinstance(access, ir.Load):
             self._load(access, strided)
         else:
-            waiting = pending.setdefault(access.buffer, _Pending(strided.row))
+            waiting = pending.setdefault(array, _Pending(strided.row))
             waiting.writes[strided.component] = access, strided.base
             if len(waiting.writes) == strided.stride:
-                self._interleave(pending.pop(access.buffer))
+                self._interleave(pending.pop(array))
 
     def _after(self, offset: Value, elements: int) -> Value:
         return self.builder.compute("add", offset, self.builder.constant(elements))
@@ -180,23 +181,19 @@ class _Coalescer:
         ]
         before, after = ([fresh_like(each) for each in starts] for _ in range(2))
         replaced, carried = {each for group in groups for _, each in group}, []
-        parameters = (*loop.body.parameters, *chain(*before))
-        with builder.inside(
-            OpenBlock(parameters, [s for s in loop.body.statements if s not in replaced])
-        ) as body:
+        kept = [each for each in loop.body.statements if each not in replaced]
+        with builder.inside(OpenBlock((*loop.body.parameters, *chain(*before)), kept)) as body:
             for group, (_, *earlier) in zip(groups, before):
                 first, values = group[0][1], [each.value for _, each in group]
                 builder.add(replace(first, value=self._shifted_sum(group, earlier, values)))
                 carried += [self._after(first.offset, step), *values]
         initial, results = (*loop.initial, *chain(*starts)), (*loop.results, *chain(*after))
-        builder.add(
-            replace(loop, initial=initial, results=results, body=body.close([*loop.body.results, *carried]))
-        )
+        closed = body.close([*loop.body.results, *carried])
+        builder.add(replace(loop, initial=initial, results=results, body=closed))
         ran = builder.compute("lt", loop.start, loop.stop)
         for group, (offset, *last), (_, *nothing) in zip(groups, after, starts):
-            builder.only_if(
-                ran, partial(self._add_overhang, group, offset, self._shifted_sum(group, last, nothing))
-            )
+            overhang = self._shifted_sum(group, last, nothing)
+            builder.only_if(ran, partial(self._add_overhang, group, offset, overhang))
 
     def _shifted_sum(self, group: _Shifted, earlier: Sequence[Value], values: Sequence[Value]) -> Value:
         lanes = values[0].type.lanes
