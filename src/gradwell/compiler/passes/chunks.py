@@ -99,7 +99,10 @@ class _Chunker:
     def _most_chunks(self, band: Band, unit: int) -> Value:
         """So many that chunks which are two apart never meet, even if the last unit is nearly empty."""
         do, stop = self.do, self.loop.stop
-        step = self.fold("mul", 1, [do("max", each, 1) for each in band.divisors or ()])
+        step: Value = self.builder.constant(1)  # how many iterations in a row have the same digit
+        for divisor in band.divisors or ():
+            is_modest = do("and", do("lt", 0, divisor), do("le", divisor, do("floordiv", stop, step)))
+            step = do("select", is_modest, do("mul", step, divisor), do("max", stop, 1))
         reach = do("add", do("floordiv", do("mul", step, band.spread + bool(band.divisors)), unit), 2)
         most = do("floordiv", do("floordiv", stop, unit), reach)
         for period in band.periods:

@@ -3,6 +3,8 @@
 - Each iteration has elements of its own: they add in place.
 - Only near iterations meet, as in the gradient of a stencil: even chunks add in place, and then odd ones.
 - Any may meet: each chunk adds into a copy. No iteration may then look at what it has added.
+
+A loop over several axes has one index, which `//` and `%` take apart. Those parts are its digits.
 """
 
 from __future__ import annotations
@@ -15,6 +17,8 @@ from gradwell.compiler import ir
 from gradwell.compiler.ir import Value
 from gradwell.compiler.passes.affine import Affine, Integers
 from gradwell.compiler.passes.nesting import Nesting
+
+_STEEPEST = 1 << 24  # a greater slope is a hash's, whose products wrap around 64 bits and then meet anywhere
 
 
 @dataclass(frozen=True)
@@ -55,18 +59,15 @@ def find_sharing(loop: ir.For, integers: Integers) -> Sharing | None:
             return None
         index = loop.body.parameters[0]
         bands = list(_find_bands(index, inner, places, integers))
-        if _determines(
-            index, {each.digit for each in bands if not each.spread and not each.periods}, integers
-        ):
+        exact = {each.digit for each in bands if not each.spread and not each.periods}
+        if _determines(index, exact, integers):
             continue
         if leading := [each for each in bands if each.divisors is not None]:
             sharing.bands.append(leading[0])
             continue
         nesting = Nesting(loop.body)
-        others = [
-            each for each in statements if isinstance(each, ir.Load | ir.Store) and each.buffer is buffer
-        ]
-        if any(nesting.may_follow(each, adds) for each in others):
+        others = (each for each in statements if isinstance(each, ir.Load | ir.Store))
+        if any(each.buffer is buffer and nesting.may_follow(each, adds) for each in others):
             return None
         sharing.copied[buffer] = places
     return sharing
@@ -81,6 +82,7 @@ def _parts(whole: Value, integers: Integers) -> Iterator[tuple[str, Value, Value
 
 
 def _determines(index: Value, digits: set[Value], integers: Integers) -> bool:
+    """Whether two values of the index always differ in one of these digits."""
     if index in digits:
         return True
     found = {(name, by) for name, part, by in _parts(index, integers) if _determines(part, digits, integers)}
@@ -90,6 +92,7 @@ def _determines(index: Value, digits: set[Value], integers: Integers) -> bool:
 def _digits(
     index: Value, inner: set[Value], integers: Integers, divisors: tuple[Value, ...] | None = ()
 ) -> Iterator[tuple[Value, tuple[Value, ...] | None]]:
+    """The index and its parts, each with its `Band.divisors`."""
     yield index, divisors
     for name, part, by in _parts(index, integers):
         if by not in inner and integers.is_natural(index):
@@ -102,19 +105,20 @@ def _find_bands(
 ) -> Iterator[Band]:
     for digit, divisors in _digits(index, inner, integers):
         for axis, size in enumerate(places[0].shape):
-            periods, ends = set[Value](), list[Affine | None]()
+            periods, ends = list[Value](), list[Affine | None]()
             for place in places:
                 position = place.indices[axis]
                 name, operands = integers.operation(position)
                 if name == "mod" and position is not digit and operands[1] not in inner:
                     position = operands[0]
-                    periods.add(operands[1])
-                periods.update(() if integers.is_natural(position) else [size])
+                    periods.append(operands[1])
+                if not integers.is_natural(position):  # a negative index counts from the end
+                    periods.append(size)
                 ends += integers.range_of(position, inner - {digit}) or [None]
             first = ends[0]
             if first and digit in first.terms and all(each and each.terms == first.terms for each in ends):
                 constants = [each.constant for each in ends if each]
                 slope = abs(first.terms[digit])
-                yield Band(
-                    digit, divisors, slope, (max(constants) - min(constants)) // slope, size, (*periods,)
-                )
+                spread = (max(constants) - min(constants)) // slope
+                if slope <= _STEEPEST:
+                    yield Band(digit, divisors, slope, spread, size, (*dict.fromkeys(periods),))
