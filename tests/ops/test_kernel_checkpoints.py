@@ -162,3 +162,34 @@ def test_a_graphs_memory_is_one_part_and_the_states_between(simulation):
     states = 2 if simulation is two_buffers else 1
     assert arena(checkpoint) <= states * (PARTS + 1) + STEPS + 6
     assert arena(plain) >= PARTS * STEPS - 2
+
+
+def loops_in_parts(call, x, rate, parts):
+    def part(state):
+        for _ in range(gw.tensor(30)):
+            state = state.sin()
+        return state
+
+    for _ in range(parts):
+        x = call(part, x)
+    return x * rate
+
+
+def loops_in_looped_parts(call, x, rate, parts):
+    return loops_in_parts(call, x, rate, gw.tensor(parts))
+
+
+def loops_in_nested_parts(call, x, rate, parts):
+    for _ in range(gw.tensor(parts // 4)):
+        x = call(loops_in_looped_parts, call, x, rate, 4)
+    return x
+
+
+@pytest.mark.parametrize("simulation", [loops_in_parts, loops_in_looped_parts, loops_in_nested_parts])
+def test_a_loop_in_a_part_gives_its_tape_back(simulation, peak):
+    parts, unused = 8, 32  # the states that fit in a tape's last piece
+    run = gw.function(gradient_of(simulation, checkpoint, parts))
+    assert peak(run) <= 30 + parts + unused + 6 < 30 * parts
+    leaves = inputs(SIZE, gw.float32)
+    for found, wanted in zip(run(*leaves), gradient_of(simulation, plain, parts)(*leaves)):
+        np.testing.assert_allclose(found.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-12)

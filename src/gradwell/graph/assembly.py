@@ -79,6 +79,7 @@ class Assembler:
         self.tape: tuple[int, int] = (0, 0)  # the registers with the start and the end of its free part
         self.only_calls = True
         self._computed: dict[int, Slot] = {}
+        self._marks: dict[ir.Mark, tuple[int, int]] = {}  # the registers that keep `tape` as it was
 
     def new_register(self) -> int:
         self.register_count += 1
@@ -113,6 +114,13 @@ class Assembler:
                     self._save(node)
                 case ir.Restore():
                     self._restore(node)
+                case ir.Mark():
+                    self._marks[node] = self.new_register(), self.new_register()
+                    for held, register in zip(self._marks[node], self.tape):
+                        self.emit(driver.OFFSET, held, register)
+                case ir.Release(mark=mark):
+                    for held, register in zip(self._marks[mark], self.tape):
+                        self.emit(driver.OFFSET, register, held)
 
     # Scalars
 

@@ -10,15 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradwell.core.autograd.nodes import Edge, Node, Saved, already_released, edge_of
+from gradwell.core.autograd.nodes import AddingNode, Edge, Node, Saved, already_released, edge_of
+from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.autograd.regions import edges_leaving, layout_at
+from gradwell.core.autograd.views import CopySlices
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
 from gradwell.graph.errors import CaptureError, refusal
-from gradwell.graph.gradients import pull_back
+from gradwell.graph.gradients import ControlNode, InnerPass
 from gradwell.graph.passes import optimize
 from gradwell.graph.program import Program
 from gradwell.graph.scopes import Cell, Scope, cell_of, tensor_on
@@ -36,6 +38,7 @@ class _Pullback:
     body: ir.Body
     seeded: Seeded
     gradients: list[ir.Ref | None]
+    spent: frozenset[ir.Value]  # the seeds that it writes, or gives back as gradients
 
 
 class Backward:
@@ -75,10 +78,14 @@ class Backward:
         seeds = [ir.Buffer(self.layouts[at]) for at in seeded]
         reached = dict.fromkeys(self._edges, False)
         with trace.inside(Scope(None, trace.root)) as scope:
-            given = [
-                (self._roots[at], (tensor_on(Cell(seed, None)), True)) for at, seed in zip(seeded, seeds)
+            roots = [self._roots[at] for at in seeded]
+            # The gradient of a write works in place, so it gets its seed as its own.
+            cells = [
+                Cell(seed, scope if isinstance(node, CopySlices | ControlNode | AddingNode) else None)
+                for seed, (node, _) in zip(seeds, roots)
             ]
-            found = pull_back(trace.root.first_number, given, reached)
+            walk = InnerPass(trace.root.first_number, roots, reached)
+            found = walk.pull_back([*map(tensor_on, cells)], [True] * len(cells))
             gradients = [
                 _own_memory(trace, found[edge], scope) if edge in found else None for edge in self._edges
             ]
@@ -89,7 +96,9 @@ class Backward:
                     "a custom `backward` sets the `.grad` of a tensor.", "Return the gradient instead."
                 )
         outputs = [*(ref.buffer for ref in gradients if ref), *written, *conditions]
-        return _Pullback(trace.body(scope, seeds, outputs), seeded, gradients)
+        given_back = {ref.buffer for ref in gradients if ref}
+        spent = [seed for seed, cell in zip(seeds, cells) if cell.buffer is not seed or seed in given_back]
+        return _Pullback(trace.body(scope, seeds, outputs), seeded, gradients, frozenset(spent))
 
     def _residuals_of(self, pullback: _Pullback) -> list[ir.Value]:
         body = pullback.body
@@ -168,18 +177,25 @@ class CapturedNode(Node):
                 "first gradient inside the captured function, or call that under gw.debug.run_eagerly()."
             )
         held = [each.unpack(self) if isinstance(each, Saved) else each for each in self.residuals]
-        for at, seed in zip(pullback.seeded, pullback.body.inputs[len(held) :]):
-            grad, layout = grads[at], program.sized(seed.layout)  # type: ignore[union-attr]
-            fits = grad is not None and grad._layout is layout
-            held.append(grad if fits else apply(EMPTY, (), (layout,)).copy_(0 if grad is None else grad))
         storages = {memory: make() for memory, make in zip(program.made, program.makers)}
+        spent: dict[ir.Value, Tensor] = {}
+        for at, seed in zip(pullback.seeded, pullback.body.inputs[len(held) :]):
+            is_spent = seed in pullback.spent
+            is_usable = grads[at] is not None and (not is_spent or is_unshared(grads, at))
+            grad, layout = grads[at], program.sized(seed.layout)  # type: ignore[union-attr]
+            fits = is_usable and grad._layout is layout  # type: ignore[union-attr]
+            held.append(grad if fits else apply(EMPTY, (), (layout,)).copy_(0 if grad is None else grad))
+            if is_spent:
+                spent[seed] = held[-1]
         values = [each._address if isinstance(each, Tensor) else each for each in held]
         conditions = program.run(*values, *[storage.address for storage in storages.values()])
         gradients: list[Tensor | None] = [None] * len(self.edges)
         for at, (ref, is_there) in enumerate(zip(pullback.gradients, conditions)):
             if ref and is_there:
-                storage = storages[ref.buffer.memory]
-                gradients[at] = new_tensor(
-                    program.sized(ref.layout), storage, storage.address + ref.offset, storage
-                )
+                if (home := spent.get(ref.buffer.memory)) is None:
+                    storage = storages[ref.buffer.memory]
+                    address = storage.address
+                else:
+                    storage, address = home._storage, home._address
+                gradients[at] = new_tensor(program.sized(ref.layout), storage, address + ref.offset, storage)
         return gradients

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradwell.core.autograd.nodes import Edge, edge_of, set_history
+from gradwell.core.autograd.regions import layout_at
 from gradwell.core.dispatch import apply
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.errors import refusal
-from gradwell.graph.gradients import ControlNode, GradientSums, Seed, pull_back
+from gradwell.graph.gradient_homes import handed_over, take_home
+from gradwell.graph.gradients import Borrow, ControlNode, InnerPass, Seed, pull_back_in_place, sums_for
 from gradwell.graph.joins import ZERO, Slot, is_missing, meet, number_for, slot_for, write_into
 from gradwell.graph.scopes import Cell, Scope, cell_of
 from gradwell.graph.symbols import Number, symbols_in
@@ -128,7 +130,8 @@ class _Merger:
             note_aliases(cell_of(result), () if result in self.unaliased else values)
         results = [*(result for result, _ in tensors), *rewritten]
         if any(map(any, edges)):
-            node = BranchNode(condition, self.scopes, edges, results)
+            olds = {edge: at for at, each in enumerate(rewritten, len(tensors)) if (edge := edge_of(each))}
+            node = BranchNode(condition, self.scopes, edges, results, olds)
             for index, result in enumerate(results):
                 if edges[0][index] or edges[1][index]:
                     trace.scope.note_history(result)
@@ -139,20 +142,34 @@ class BranchNode(ControlNode):
     """Its gradient is a branch on the same condition."""
 
     def __init__(
-        self, condition: Number, scopes: list[Scope], roots: list[list[Edge | None]], results: list[Tensor]
+        self,
+        condition: Number,
+        scopes: list[Scope],
+        roots: list[list[Edge | None]],
+        results: list[Tensor],
+        rewritten: dict[Edge, int],
     ) -> None:
         super().__init__(scopes[0].first_number, [*roots[0], *roots[1]], [each._layout for each in results])
         self.condition, self.scopes, self.roots = condition, scopes, roots
+        self.rewritten = rewritten  # for the old value of a tensor that it writes, which result is the new
 
-    def reverse(self, seeds: list[Seed], needs: tuple[bool, ...]) -> list[Seed]:
-        sums = GradientSums([edge for edge, need in zip(self.edges, needs) if need and edge])
+    def reverse(
+        self, grads: list[Tensor | None], conditions: list[Any], needs: tuple[bool, ...], borrow: Borrow
+    ) -> list[Seed]:
+        needed = dict.fromkeys(edge for edge, need in zip(self.edges, needs) if need and edge)
+        # A written tensor's gradient becomes that of its old value where it lies.
+        passed = {edge: at for edge, at in self.rewritten.items() if edge in needed and grads[at] is not None}
+        carried = {edge: take_home(grads, at, layout_at(edge)) for edge, at in passed.items()}
+        sums = sums_for([edge for edge in needed if edge not in carried], borrow)
 
         def side(roots: list[Edge | None]) -> Variables:
-            reached = dict.fromkeys(sums.totals, False)
-            pull_back(self.first_number, zip(roots, seeds), reached, sums.add)
+            reached, given = dict.fromkeys(needed, False), list(grads)
+            for edge, at in passed.items():
+                given[at] = handed_over(carried[edge])
+            pull_back_in_place(InnerPass(self.first_number, roots, reached), given, conditions, sums, carried)
             return {"reached": list(reached.values())}
 
         sides = [lambda: side(self.roots[0]), lambda: side(self.roots[1])]
-        reached = trace_branch(self.condition, sides, self.scopes)["reached"]
-        found = {edge: (total, is_there) for (edge, total), is_there in zip(sums.totals.items(), reached)}
+        reached, homes = trace_branch(self.condition, sides, self.scopes)["reached"], sums | carried
+        found = {edge: (homes[edge], is_there) for edge, is_there in zip(needed, reached)}
         return [found.get(edge, (None, False)) if edge else (None, False) for edge in self.edges]

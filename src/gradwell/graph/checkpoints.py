@@ -13,7 +13,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
-from gradwell.graph.gradients import ControlNode, Seed, pull_back
+from gradwell.graph.gradients import Borrow, ControlNode, InnerPass, Seed
 from gradwell.graph.scopes import Cell, TracedStorage, cell_of, tensor_on
 from gradwell.graph.tracing import Trace
 
@@ -83,8 +83,16 @@ class _SegmentNode(ControlNode):
     def name(self) -> str:
         return "CheckpointBackward"
 
-    def reverse(self, seeds: list[Seed], needs: tuple[bool, ...]) -> list[Seed]:
+    def reverse(
+        self, grads: list[Tensor | None], conditions: list[Any], needs: tuple[bool, ...], borrow: Borrow
+    ) -> list[Seed]:
+        trace: Trace = modes.capture
         reached = {edge: False for edge, need in zip(self.edges, needs) if edge and need}
+        trace.add(mark := ir.Mark())
         with self.segment.replayed() as (first, roots):
-            found = pull_back(first, zip(roots, seeds), reached)
+            walk = InnerPass(first, roots, reached)
+            for edge in reached:
+                walk.start_sum(edge, borrow(edge))
+            found = walk.pull_back(grads, conditions)
+        trace.add(ir.Release(mark))
         return [(found[edge], reached[edge]) if edge in found else (None, False) for edge in self.edges]

@@ -128,7 +128,19 @@ class Restore:
     results: dict[int, Value]
 
 
-Node = Apply | Read | Check | Host | Branch | Loop | Save | Restore
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Notes how far the tape is filled."""
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    """Frees the frames that were saved since a mark, which is in the same block."""
+
+    mark: Mark
+
+
+Node = Apply | Read | Check | Host | Branch | Loop | Save | Restore | Mark | Release
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +184,8 @@ def reads_of(node: Node) -> list[Value]:
             read = (node.before, *node.values)
         case Restore():
             read = (node.frame,)
+        case Mark() | Release():
+            read = ()
     return [value for operand in read for value in values_in(operand)]
 
 

@@ -11,13 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from gradwell.core.autograd.nodes import Edge, Node, edge_of, set_history
+from gradwell.core.autograd.regions import layout_at
 from gradwell.core.dispatch import apply
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
 from gradwell.graph.branches import Variables, note_aliases, refuse_moves
 from gradwell.graph.errors import refusal
-from gradwell.graph.gradients import ControlNode, GradientSums, Seed, pull_back
+from gradwell.graph.gradient_homes import handed_over, take_home
+from gradwell.graph.gradients import Borrow, ControlNode, InnerPass, Seed, pull_back_in_place, sums_for
 from gradwell.graph.joins import ABSENT, ZERO, Slot, meet, number_for, slot_for, write_into
 from gradwell.graph.refusals import ambiguous_write
 from gradwell.graph.scopes import Cell, Scope, cell_of, is_same_place, tensor_on
@@ -179,7 +181,7 @@ class _Loop:
     ) -> dict[Slot, ir.Buffer]:
         """Copy the next iteration's tensors into their places, all at once, and give their buffers."""
         cells = {slot: cell_of(tensor) for slot, tensor in given.items() if slot.layout}
-        changed = [cell for cell in cells.values() if cell.version and not self.reverses]
+        changed = [cell for cell in cells.values() if cell.version]
         moves = {}
         for slot, cell in cells.items():
             value = following[slot]
@@ -226,34 +228,32 @@ class LoopNode(ControlNode):
         self.scope, self.entry, self.ends, self.tape = scope, entry, ends, tape
         self.runs = runs  # at least once
 
-    def reverse(self, seeds: list[Seed], needs: tuple[bool, ...]) -> list[Seed]:
+    def reverse(
+        self, grads: list[Tensor | None], conditions: list[Any], needs: tuple[bool, ...], borrow: Borrow
+    ) -> list[Seed]:
         trace: Trace = modes.capture
-        sums = GradientSums([edge for edge, need in zip(self.outside, needs) if need])
-        entries = [(self.entry, index) for index in range(len(seeds))]
+        sums = sums_for([edge for edge, need in zip(self.outside, needs) if need], borrow)
+        entries = [(self.entry, index) for index in range(len(grads))]
+        carried: dict[Edge, Tensor] = {edge: take_home(grads, edge[1], layout_at(edge)) for edge in entries}
 
         def body(state: Variables) -> tuple[Any, Variables]:
             assert self.scope.save is not None
             before = trace.register(int)
             trace.scope.restore = ir.Restore(state["frame"], before, self.scope.save.values, {})
             trace.add(trace.scope.restore)
-            reached = dict(zip(sums.totals, state["reached"])) | dict.fromkeys(entries, False)
-            # Autograd gets each carried gradient as its own, so that it changes only the slices that it must.
-            seeds = (
-                (tensor_on(cell_of(grad), grad._layout), is_there) for grad, is_there in state["carried"]
-            )
-            found = pull_back(self.first_number, zip(self.ends, seeds), reached, sums.add)
-            carried = [(found.get(edge, ZERO), reached[edge]) for edge in entries]
+            reached = dict(zip(sums, state["reached"])) | dict.fromkeys(carried, False)
+            walk = InnerPass(self.first_number, self.ends, reached)
+            pull_back_in_place(walk, [*map(handed_over, carried.values())], state["carried"], sums, carried)
             return before != 0, {
                 "frame": before,
-                "carried": carried,
-                "reached": [reached[edge] for edge in sums.totals],
+                "carried": [reached[edge] for edge in carried],
+                "reached": [reached[edge] for edge in sums],
             }
 
-        carried = []
-        for layout, (grad, is_there) in zip(self.layouts, seeds):
-            assert layout is not None
-            carried.append((apply(EMPTY, (), (layout.like(),)).copy_(0 if grad is None else grad), is_there))
-        state: Variables = {"frame": self.tape, "carried": carried, "reached": [False] * len(sums.totals)}
+        state: Variables = {"frame": self.tape, "carried": conditions, "reached": [False] * len(sums)}
         state = trace_loop(self.runs or self.tape != 0, state, body, self.scope)
-        found = dict(zip(sums.totals, zip(sums.totals.values(), state["reached"])))
-        return [*(found.get(edge, (None, False)) for edge in self.outside), *state["carried"]]
+        found = dict(zip(sums, zip(sums.values(), state["reached"])))
+        return [
+            *(found.get(edge, (None, False)) for edge in self.outside),
+            *zip(carried.values(), state["carried"]),
+        ]

@@ -72,6 +72,10 @@ class Printer:
                 return f"{self.name(node.frame)} = save({self.listed([node.before, *node.values])})"
             case ir.Restore():
                 return f"{self.listed(ir.results_of(node))} = restore({self.name(node.frame)})"
+            case ir.Mark():
+                return "mark_tape()"
+            case ir.Release():
+                return "release_tape()"
 
     def _assign(self, joins: tuple[ir.Join, ...], side: str, indent: str) -> list[str]:
         return [f"{indent}{self.name(join.result)} = {self.name(getattr(join, side))}" for join in joins]

@@ -210,12 +210,21 @@ class Program:
                 if isinstance(outcome := function(*values), BaseException):
                     raise outcome
             case TapeFull(frame_bytes=frame_bytes):
-                size = max(frame_bytes, min(_FIRST_TAPE_BYTES << min(len(tapes), 32), _MOST_TAPE_BYTES))
-                tapes.append(piece := storage_maker(cpu, size)())
-                registers[self._code.tape[0]], registers[self._code.tape[1]] = (
-                    piece.address,
-                    piece.address + size,
-                )
+                free, end = self._code.tape
+                piece = _next_piece(tapes, registers[end], frame_bytes)
+                registers[free], registers[end] = piece.address, piece.address + piece.size_in_bytes
+
+
+def _next_piece(tapes: list[Storage], end: int, frame_bytes: int) -> Storage:
+    """The piece to follow the one that ends here. Those after it were released, and can serve again."""
+    at = len(tapes)
+    while at and tapes[at - 1].address + tapes[at - 1].size_in_bytes != end:
+        at -= 1
+    if at == len(tapes) or tapes[at].size_in_bytes < frame_bytes:
+        del tapes[at:]
+        size = max(frame_bytes, min(_FIRST_TAPE_BYTES << min(at, 32), _MOST_TAPE_BYTES))
+        tapes.append(storage_maker(cpu, size)())
+    return tapes[at]
 
 
 def _prepare_driver(only_calls: bool) -> Launch:

@@ -39,6 +39,10 @@ class Cell:
     staleness: Callable[[], CaptureError] | None = None  # the error for a read, once it has missed a write
     last_read: int = -1
 
+    def forget_aliases(self) -> None:
+        while self.aliases:
+            self.aliases.pop().aliases.discard(self)
+
 
 class TracedStorage(Storage):
     __slots__ = ("cell",)

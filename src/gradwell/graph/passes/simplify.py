@@ -58,16 +58,35 @@ def remove_dead_code(body: ir.Body, keeps_effects: bool = True) -> ir.Body:
             pending.append(sources.get(item))
 
     def prune(nodes: list[ir.Node]) -> list[ir.Node]:
-        kept = [ir.with_blocks(node, prune) for node in nodes if node in live]
+        kept = [
+            ir.with_blocks(node, prune)
+            for node in nodes
+            if node in live or isinstance(node, ir.Mark | ir.Release)
+        ]
         return [
             replace(node, joins=tuple(filter(live.__contains__, node.joins)))
             if isinstance(node, ir.Branch | ir.Loop)
             else node
-            for node in kept
+            for node in _without_idle_marks(kept)
         ]
 
     constants = {buffer: tensor for buffer, tensor in body.constants.items() if buffer in live}
     return replace(body, nodes=prune(body.nodes), prelude=prune(body.prelude), constants=constants)
+
+
+def _without_idle_marks(nodes: list[ir.Node]) -> list[ir.Node]:
+    """A mark and its release are needed only if a loop between them saves something."""
+    idle: set[ir.Node] = set()
+    waiting: set[ir.Mark] = set()  # with nothing saved since
+    for node in nodes:
+        if isinstance(node, ir.Mark):
+            waiting.add(node)
+        elif isinstance(node, ir.Release) and node.mark in waiting:
+            waiting.remove(node.mark)
+            idle |= {node, node.mark}
+        elif waiting and any(isinstance(each, ir.Save) for each in ir.walk([node])):
+            waiting.clear()
+    return [node for node in nodes if node not in idle]
 
 
 def rewritten_memories(body: ir.Body) -> set[ir.Buffer]:
