@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import gradwell as gw
-from gradwell.graph import ir
+from gradwell.graph import ir, memory_plan
+from gradwell.graph.guards.watcher import Watcher
 from gradwell.graph.passes import optimize
 from gradwell.graph.passes.pointwise import is_pointwise, result_refs
+from gradwell.graph.program import Program
 from gradwell.utils.checkpoint import checkpoint
 from tests.graph.compare import assert_same, check
 
@@ -161,6 +163,43 @@ def test_nor_does_it_when_eager_code_asks_for_the_gradient(simulation):
     assert whole_passes_in_loops(pullback.body) == []
 
 
+def one_gradient_for_two_tensors(x, y, count):
+    u, v = x * 1, y * 1
+    for t in range(count):
+        if t != 1:
+            u[t] = (v[t] + y[0]).sin()
+            v += u
+        u += v
+    return u + v, u
+
+
+def swapped_gradients(x, y, count):
+    a, b = x, y
+    for t in range(count):
+        a, b = b, a + x * 2
+        if t == 1:
+            a, b = b + y, a
+    return a, b, x * y
+
+
+def borrowed_by_what_never_runs(x, y, count):
+    a, b = x.sin(), y
+    for t in range(count):
+        for _ in range(t):
+            b = b + a[t]
+    return (b if count > 1 else y) + a * a
+
+
+@pytest.mark.parametrize(
+    "function", [one_gradient_for_two_tensors, swapped_gradients, borrowed_by_what_never_runs]
+)
+def test_gradients_that_share_or_trade_memory_are_the_eager_ones(function):
+    check(
+        function,
+        *[(state(), (state() * 2).detach().requires_grad_(), gw.tensor(count)) for count in (0, 1, 3)],
+    )
+
+
 def test_a_gradient_passes_through_unrolled_branches_where_it_lies():
     def passes(steps):
         def gradient(x):
@@ -191,3 +230,34 @@ def test_a_captured_step_takes_over_its_gradient_unless_something_else_has_it():
         return found
 
     assert_same(gradient(gw.function(written)), gradient(written))
+
+
+def test_many_buffers_of_one_size_are_placed_in_bundles_and_waste_little(monkeypatch):
+    def gradient(x):
+        y = x
+        for _ in range(300):
+            y = y + y.flip(0).sin() / 100
+        return gw.autograd.grad(y.sum(), x)
+
+    captured, packed, pack = gw.function(gradient), [], memory_plan._pack
+    body = optimize(captured.graph(state())._contents()[0])
+    monkeypatch.setattr(
+        memory_plan, "_pack", lambda lives, end: packed.append(len(lives)) or pack(lives, end)
+    )
+    singly = Program(body, {}).arena_bytes
+    monkeypatch.setattr(memory_plan, "_MOST_PACKED_SINGLY", 0)
+    assert Program(body, {}).arena_bytes <= 1.05 * singly
+    assert packed[1] <= memory_plan._BUNDLES < 300 <= packed[0]
+    assert_same(captured(state()), gradient(state()))
+
+
+def test_recording_an_operation_is_hidden_from_the_guards_hook(monkeypatch):
+    seen, on_call = set(), Watcher._on_call
+
+    def noting(watcher, frame, module):
+        seen.add(frame.f_code.co_qualname)
+        on_call(watcher, frame, module)
+
+    monkeypatch.setattr(Watcher, "_on_call", noting)
+    gw.function(lambda x: started(x.sin())).graph(gw.ones(WIDTH))
+    assert "started" in seen and "Trace._compute" not in seen

@@ -180,8 +180,8 @@ def loops_in_looped_parts(call, x, rate, parts):
 
 
 def loops_in_nested_parts(call, x, rate, parts):
-    for _ in range(gw.tensor(parts // 4)):
-        x = call(loops_in_looped_parts, call, x, rate, 4)
+    for _ in range(parts // 4):
+        x = call(loops_in_parts, call, x, rate, 4)
     return x
 
 

@@ -45,7 +45,9 @@ def concrete(value: Any, values: Mapping[int, Any]) -> Any:
 
 def is_symbolic(value: Any) -> bool:
     if isinstance(value, Layout):
-        return type(value.numel) is not int or type(value.span) is not int or is_symbolic(value.shape)
+        if type(value.numel) is not int or type(value.span) is not int:
+            return True
+        return not value.numel and is_symbolic(value.shape)  # a size of 0 hides the others from both
     return any(map(is_symbolic, value)) if isinstance(value, tuple) else isinstance(value, Number)
 
 

@@ -7,6 +7,7 @@ import linecache
 import os
 import sys
 import traceback
+from functools import cache
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ def is_standard(package: str) -> bool:
     return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)
 
 
+@cache
 def is_users(module: str | None) -> bool:
     """Whether a module is none of Gradwell's, NumPy's or the standard library's."""
     package = (module or "__main__").partition(".")[0]

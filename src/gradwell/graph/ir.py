@@ -13,8 +13,9 @@ only if it ran, which is how its gradient finds them. A loop's values reach its 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from gradwell.core.layout import Layout
@@ -56,6 +57,17 @@ class Apply:
     overwritten: tuple[Buffer, ...] = ()  # what the results replace, if it is in place
     place: Place | None = None
     replay: int = 0  # the run of a checkpoint that it belongs to, which shares no value with another
+
+    # Every pass asks these of every node.
+
+    @cached_property
+    def reads(self) -> tuple[Value, ...]:
+        read = (*self.operands, *self.overwritten, *(each.offset for each in self.results if each))
+        return tuple([value for operand in read for value in values_in(operand)])
+
+    @cached_property
+    def buffers(self) -> tuple[Value, ...]:
+        return tuple([each.buffer for each in self.results if each])
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,16 +174,17 @@ def bytes_of(layout: Layout) -> int:
 def values_in(operand: Any) -> list[Value]:
     """The buffers and symbols that an operand reads."""
     if isinstance(operand, Ref):
-        return [operand.buffer, *symbols_in(operand.offset).values()]
+        offset = operand.offset
+        return [operand.buffer] if type(offset) is int else [operand.buffer, *symbols_in(offset).values()]
     return [operand] if isinstance(operand, Buffer) else list(symbols_in(operand).values())
 
 
-def reads_of(node: Node) -> list[Value]:
+def reads_of(node: Node) -> Sequence[Value]:
     """What a node reads itself, leaving out its blocks and joins."""
     read: tuple[Any, ...]
     match node:
         case Apply():
-            read = (*node.operands, *node.overwritten, *(each.offset for each in node.results if each))
+            return node.reads
         case Read():
             read = (node.source,)
         case Check():
@@ -189,10 +202,10 @@ def reads_of(node: Node) -> list[Value]:
     return [value for operand in read for value in values_in(operand)]
 
 
-def results_of(node: Node) -> list[Value]:
+def results_of(node: Node) -> Sequence[Value]:
     match node:
         case Apply():
-            return [each.buffer for each in node.results if each]
+            return node.buffers
         case Read():
             return [node.result]
         case Branch() | Loop():
@@ -214,8 +227,9 @@ def blocks_of(node: Node) -> tuple[list[Node], ...]:
 
 
 def joined_by(node: Node) -> list[Value]:
-    joins = node.joins if isinstance(node, Branch | Loop) else ()
-    return [value for join in joins for side in (join.first, join.second) for value in values_in(side)]
+    if not isinstance(node, (Branch, Loop)):
+        return []
+    return [value for join in node.joins for side in (join.first, join.second) for value in values_in(side)]
 
 
 def with_blocks(node: Node, change: Callable[[list[Node]], list[Node]]) -> Node:
@@ -228,8 +242,9 @@ def walk(nodes: list[Node]) -> Iterator[Node]:
     """Every node, at any depth, in order."""
     for node in nodes:
         yield node
-        for block in blocks_of(node):
-            yield from walk(block)
+        if type(node) is not Apply:
+            for block in blocks_of(node):
+                yield from walk(block)
 
 
 def free_values(nodes: list[Node], outputs: tuple[Any, ...] = ()) -> list[Value]:

@@ -8,8 +8,10 @@ let results take the places of operands that die, and pack the lives as rectangl
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from gradwell.ops.creation import EMPTY
 from gradwell.runtime.allocator import ALIGNMENT
 
 _LEAST_LENT_BYTES = 64 << 10
+_MOST_PACKED_SINGLY = 4096  # lives, since packing compares each with all the others
+_BUNDLES = 128  # of one size
 
 
 @dataclass(eq=False)
@@ -54,7 +58,11 @@ def plan_memory(
     for node, position in positions.items():
         if isinstance(node, ir.Apply):
             _reuse_operands(node, position, lives)
-    places, arena_bytes = _pack(list(dict.fromkeys(lives.values())), end)
+    distinct = list(dict.fromkeys(lives.values()))
+    bundles = _bundle(distinct) if len(distinct) > _MOST_PACKED_SINGLY else {}
+    places, arena_bytes = _pack([*dict.fromkeys(bundles.get(each, (each,))[0] for each in distinct)], end)
+    for life, (bundle, offset) in bundles.items():
+        places[life] = places[bundle][0], places[bundle][1] + offset
     return MemoryPlan({memory: places[life] for memory, life in lives.items()}, arena_bytes)
 
 
@@ -102,6 +110,35 @@ def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]
                 old.last, old.output = max(new.last, position + 1), new.output
                 lives[result.buffer.memory] = old
                 break
+
+
+def _bundle(lives: list[_Life]) -> dict[_Life, tuple[_Life, int]]:
+    """An unrolled loop has many lives of each size. This gives each a longer and larger one, and an offset.
+
+    In order of birth, each takes the lowest free lane of its size. A bundle is some neighbouring lanes.
+    """
+    by_size: dict[int, list[_Life]] = defaultdict(list)
+    for life in sorted(lives, key=lambda life: life.first):
+        if life.output is None:
+            by_size[life.size + -life.size % ALIGNMENT].append(life)
+    found = {}
+    for size, alike in by_size.items():
+        if len(alike) <= 2 * _BUNDLES:
+            continue
+        free: list[int] = []
+        busy: list[tuple[int, int]] = []  # when each lane is last used, and the lane
+        lanes = []
+        for life in alike:
+            while busy and busy[0][0] < life.first:
+                heappush(free, heappop(busy)[1])
+            lanes.append(heappop(free) if free else len(busy))
+            heappush(busy, (life.last, lanes[-1]))
+        width, bundles = max(lanes) // _BUNDLES + 1, dict[int, _Life]()
+        for life, lane in zip(alike, lanes):
+            bundle, offset = bundles.setdefault(lane // width, _Life(life.first, 0, 0)), lane % width * size
+            bundle.last, bundle.size = max(bundle.last, life.last), max(bundle.size, offset + size)
+            found[life] = bundle, offset
+    return found
 
 
 def _pack(lives: list[_Life], end: int) -> tuple[dict[_Life, tuple[int | None, int]], int]:

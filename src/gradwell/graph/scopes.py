@@ -100,6 +100,7 @@ class Scope:
         self.refusal: CaptureError | None = None
         self.first_number = next_number()  # autograd's nodes from this number on were made inside
         self.save: ir.Save | None = None  # of a loop's body
+        self.saved_at: dict[int, int] = {}  # the position among the values of `save`, by each one's id
         self.restore: ir.Restore | None = None  # of the gradient of a loop's body
         self.cells: dict[Cell, tuple[ir.Buffer, int]] = {}
         self.histories: dict[int, tuple[Callable[[], Tensor | None], list[Any]]] = {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwell.core.dispatch import Call
 from gradwell.core.tensor import Tensor
 from gradwell.graph import control
 from gradwell.graph.checkpoints import TracedSegment
@@ -37,6 +38,10 @@ class FullTrace(Trace):
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []  # each with a copy
         self._modes: dict[int, tuple[Any, bool]] = {}  # modules, with their flags before the call
         self.final_modes: list[tuple[Any, Any]] = []  # and after it
+
+    def _intercept(self, call: Call) -> Any:
+        intercept = super()._intercept
+        return self.watcher.unwatched(intercept, call) if self.watcher else intercept(call)
 
     def note_parameter(self) -> None:
         """A parameter is being made. In a function it is new at each call, as it would be eagerly."""

@@ -85,7 +85,8 @@ class Trace:
     @contextmanager
     def before(self, node: ir.Node, scope: Scope) -> Iterator[None]:
         """Record just before a node of an open block."""
-        position, inner = scope.nodes.index(node), self.scope
+        inner, nodes = self.scope, scope.nodes
+        position = next(at for at in reversed(range(len(nodes))) if nodes[at] is node)  # it is a recent one
         self.scope, later, scope.nodes[position:] = scope, scope.nodes[position:], []
         try:
             yield
@@ -159,9 +160,8 @@ class Trace:
         if cell.staleness:
             raise cell.staleness()
         cell.last_read = next_number()
-        return ir.Ref(
-            self._visible(cell.buffer, cell.scope), tensor._layout, self.number(tensor._address - ORIGIN)
-        )
+        buffer, address = self._visible(cell.buffer, cell.scope), tensor._address
+        return ir.Ref(buffer, tensor._layout, 0 if address is ORIGIN else self.number(address - ORIGIN))
 
     def number(self, number: Any) -> Any:
         """The number as the open block can compute it."""
@@ -192,7 +192,7 @@ class Trace:
             home = home.parent
         if not home or home.is_open or not (restore := mirrors[home].restore):
             return value
-        position = next((at for at, each in enumerate(restore.saved) if each is value), len(restore.saved))
+        position = home.saved_at.setdefault(id(value), len(restore.saved))
         restore.saved[position : position + 1] = [value]
         if position not in restore.results:
             is_buffer = isinstance(value, ir.Buffer)
@@ -317,17 +317,17 @@ class Trace:
 
 def _outdate_copies(written: Cell) -> None:
     """What is a copy here, and eagerly would be the written memory itself, mustn't be read any more."""
-    place, affected = users_place(), (written, *written.aliases, *written.overlaps)
+    affected = (written, *written.aliases, *written.overlaps)
     for alias in written.aliases:
         if alias.shadow:  # the caller will read it
             raise ambiguous_write()
-        alias.staleness = partial(ambiguous_write, place)
+        alias.staleness = partial(ambiguous_write, users_place())
     if any(each.is_from_list for each in affected):
         raise write_to_listed()
     pending = [copy for each in affected for copy in each.list_copies]
     while pending:
         if not (copy := pending.pop()).staleness:
-            copy.staleness = partial(write_to_listed, place)
+            copy.staleness = partial(write_to_listed, users_place())
             pending += copy.list_copies
 
 

@@ -82,6 +82,17 @@ class Watcher:
         """A context in which nothing is noted."""
         return _profiling(None)
 
+    def unwatched(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Call code that runs none of the user's. The hook would take longer than that code itself."""
+        hook = sys.getprofile()
+        if getattr(hook, "__self__", None) is not self:
+            return function(argument)
+        try:
+            sys.setprofile(None)
+            return function(argument)
+        finally:
+            sys.setprofile(hook)
+
     @contextmanager
     def accepting_changes(self) -> Iterator[None]:
         """What the block changes in outside objects counts as having been so from the start."""

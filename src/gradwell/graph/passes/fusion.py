@@ -111,7 +111,7 @@ def _edges(node: ir.Apply) -> list[ir.Buffer]:
     return [each.buffer for each in used_operands(node) if isinstance(each, ir.Ref)]
 
 
-def _memories(values: list[ir.Value]) -> set[Any]:
+def _memories(values: Sequence[ir.Value]) -> set[Any]:
     return {each.memory if isinstance(each, ir.Buffer) else each for each in values}
 
 
@@ -135,11 +135,13 @@ class _Block:
         self.count = 0
 
     def add(self, node: ir.Node) -> None:
-        inner = list(ir.walk([node]))
-        reads = _memories([value for each in inner for value in (*ir.reads_of(each), *ir.joined_by(each))])
-        group = _Group(
-            [node], self.count, reads, _memories([value for each in inner for value in ir.results_of(each)])
-        )
+        if isinstance(node, ir.Apply):
+            inner, reads, writes = [], node.reads, node.buffers
+        else:
+            inner = list(ir.walk([node]))
+            reads = tuple(value for each in inner for value in (*ir.reads_of(each), *ir.joined_by(each)))
+            writes = tuple(value for each in inner for value in ir.results_of(each))
+        group = _Group([node], self.count, _memories(reads), _memories(writes))
         self.count += 1
         if isinstance(node, ir.Apply):
             feeders = {self.makers[edge][0]: edge for edge in _edges(node) if self._is_offered(edge, node)}

@@ -28,8 +28,9 @@ def stretched_strides(layout: Layout, ndim: int) -> list[Any]:
 
 
 def is_same_walk(a: Layout, b: Layout) -> bool:
-    return is_same_shape(a.shape, b.shape) and is_same_shape(
-        stretched_strides(a, a.ndim), stretched_strides(b, b.ndim)
+    return a is b or (
+        is_same_shape(a.shape, b.shape)
+        and is_same_shape(stretched_strides(a, a.ndim), stretched_strides(b, b.ndim))
     )
 
 
