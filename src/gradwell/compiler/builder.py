@@ -178,6 +178,10 @@ class Builder:
             vector = self.compute(operation, low, high)
         return vector
 
+    def partial_start(self, operation: str, total: Value) -> Value:
+        """What a part of a reduction starts from: a sum or a product afresh, and any other from its total."""
+        return self.constant(int(operation == "mul"), total.type) if operation in ("add", "mul") else total
+
     def any(self, mask: Value) -> Value:
         return self.compute("any", mask, type=boolean) if mask.type.is_vector else mask
 

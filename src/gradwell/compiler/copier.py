@@ -101,14 +101,13 @@ class Copier:
 
         if isinstance(loop, ir.While):
             return self._take_state(keys, self.builder.loop_while(initial, run))
+        reductions = (*loop.reductions, *[self.combination] * len(keys))
         found = self.builder.loop(
             (self[loop.start], self[loop.stop], self[loop.step]),
             initial,
             run,
             schedule=loop.schedule,
-            reductions=()
-            if loop.schedule == "serial"
-            else (*loop.reductions, *[self.combination] * len(keys)),
+            reductions=() if loop.schedule == "serial" else reductions,
             cost=loop.cost and self[loop.cost],
             vectors=loop.vectors,
         )

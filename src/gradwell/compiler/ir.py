@@ -9,7 +9,7 @@ from its definition to the end of its block, inner blocks included.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -306,10 +306,15 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
 
 def walk(block: Block) -> Iterator[Statement]:
     """Every statement of a block, at any depth, in source order."""
-    for statement in block.statements:
+    return walk_all(block.statements)
+
+
+def walk_all(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """These statements, each followed by all that it holds."""
+    for statement in statements:
         yield statement
         for inner in blocks_of(statement):
-            yield from walk(inner)
+            yield from walk_all(inner.statements)
 
 
 def defined_in(block: Block) -> set[Value]:

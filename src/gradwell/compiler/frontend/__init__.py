@@ -3,8 +3,9 @@
 It is an interpreter of the syntax tree. What is known at compile time it simply computes, calls
 included, and that is how one source serves every tile size, dtype and epilogue. The rest becomes IR.
 
-Reading order: `values.py`, `expressions.py`, `assignment.py`, `control_flow.py`, `statements.py`,
-`subroutines.py`. What a kernel can call is in `intrinsics.py`, `iterables.py` and `library.py`.
+Reading order: `values.py`, `expressions.py`, `memory.py`, `assignment.py`, `aliasing.py`, `control_flow.py`,
+`statements.py`, `subroutines.py`, `derived.py`. What a kernel can call is in `intrinsics.py`, `iterables.py`,
+`library.py` and `draws.py`.
 """
 
 from collections.abc import Callable, Sequence

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradwell.compiler import ir
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import memory, sharing, syntax
+from gradwell.compiler.frontend import aliasing, memory, syntax
 from gradwell.compiler.frontend.expressions import Expressions
 from gradwell.compiler.frontend.values import (
     MEMORY,
@@ -137,9 +137,9 @@ class Assignment(Expressions):
             self.numbers.common_type(value)
         elif _holds(value, MEMORY):
             raise Unsupported("a tensor can't be assigned into a list.", "Keep it in a variable.")
-        sharing.prepare_change(self.frames, name, owner)
+        aliasing.prepare_change(self.frames, name, owner)
         is_copy = any(isinstance(each, Loaded) for each in origins_of(owner))
-        is_shared = any(each is sharing.STALE for each in self.frame.variables.values())
+        is_shared = any(each is aliasing.STALE for each in self.frame.variables.values())
         if is_copy and not is_shared and not syntax.is_read(name, self.frame.body):
             raise Unsupported(
                 f"`{name}` is a copy of a tensor's elements, not a view, so this changes nothing.",
@@ -182,5 +182,5 @@ def _is_local(tree: Any) -> bool:
 
 def _may_write(statements: Sequence[ir.Statement], owner: Any) -> bool:
     roots = [(each.buffer if isinstance(each, Array) else each).root for each in candidates(owner)]
-    everything = ir.walk(ir.Block((), tuple(statements), ()))
+    everything = ir.walk_all(statements)
     return any(isinstance(each, ir.Store | ir.Accumulate) and each.buffer in roots for each in everything)

@@ -13,9 +13,10 @@ from typing import Any
 from gradwell.compiler import ir
 from gradwell.compiler.builder import OpenBlock, fresh_like
 from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.frontend.aliasing import STALE, overlaps
 from gradwell.compiler.frontend.assignment import Assignment
-from gradwell.compiler.frontend.sharing import STALE, overlaps
 from gradwell.compiler.frontend.values import (
+    RESULT,
     Array,
     Slot,
     Unset,
@@ -34,7 +35,6 @@ SKIPPING = "skipping flag"  # the rest of the loop body, or of the function, doe
 BROKE = "break flag"
 RETURNED = "return flag"
 RAISED = "raise flag"  # present only on a path that has certainly raised
-RESULT = "the returned value"
 CHOSEN = "this expression"
 FLAGS = (SKIPPING, BROKE, RETURNED)
 
@@ -138,8 +138,8 @@ class ControlFlow(Assignment):
             ):
                 wider[RESULT] = _with_slots(after[RESULT])
             stale = {name: STALE for name in before if after.get(name) is STALE and before[name] is not STALE}
-            sharing = [overlaps(each.values(), self.frames, before.values()) for each in (templates, wider)]
-            is_settled = not stale and sharing[0] == sharing[1]
+            aliases = [overlaps(each.values(), self.frames, before.values()) for each in (templates, wider)]
+            is_settled = not stale and aliases[0] == aliases[1]
             if is_settled and all(name in templates and same(templates[name], wider[name]) for name in wider):
                 break
             templates, before = wider, {**before, **stale}

@@ -38,7 +38,7 @@ def call_with_rule(
         found = rule(*arguments, result, grad)
         terms = _matched(numbers, name, arguments, (found,) if len(arguments) == 1 else found)
     derived = ir.Derived(builder.position, fresh_like(values), values, inputs, block.close(terms))
-    for each in ir.walk(ir.Block((), (*builder.statements[first:], derived), ())):
+    for each in ir.walk_all([*builder.statements[first:], derived]):
         if isinstance(each, ir.Store | ir.Accumulate):
             raise Unsupported(
                 f"`{name}` has a gradient rule, so neither it nor the rule may write into a tensor.",

@@ -120,10 +120,6 @@ def _is_parallel(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.For) and statement.schedule != "serial"
 
 
-def _within(statement: ir.Statement) -> list[ir.Statement]:
-    return [each for block in ir.blocks_of(statement) for each in ir.walk(block)]
-
-
 def with_streams(function: ir.Function, evaluator: Expressions, ticket: Ticket | None) -> ir.Function:
     first = next(filter(_is_draw, ir.walk(function.body)), None)
     if first is None:
@@ -147,7 +143,7 @@ class _Streams(Copier):
         return super().block(block, parameters)
 
     def changes(self, statement: ir.If | ir.For | ir.While) -> Sequence[Hashable]:
-        counts = any(_is_draw(each) or _is_parallel(each) for each in _within(statement))
+        counts = any(_is_draw(each) or _is_parallel(each) for each in ir.walk_all([statement]))
         return ["count"] if counts and not _is_parallel(statement) else []
 
     def _count(self) -> Value:
@@ -158,7 +154,7 @@ class _Streams(Copier):
     def statement(self, statement: ir.Statement) -> Sequence[Value]:
         if _is_draw(statement):
             return [self._evaluator.call(stream_bits, *self._stream, self._count())]
-        draws = list(filter(_is_draw, _within(statement)))
+        draws = list(filter(_is_draw, ir.walk_all([statement])))
         if draws and isinstance(statement, ir.Derived):
             problem, repair = "a gradient rule can't draw random numbers.", "Draw them in the caller."
             raise KernelError(describe(draws[0].position, problem, repair))

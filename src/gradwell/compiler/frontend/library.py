@@ -49,21 +49,8 @@ def _rounding(name: str) -> Callable[[Number], Number]:
 
 _NUMPY_NAMES = (
     *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "hypot", "fabs", "copysign"),
-    *(
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "asinh",
-        "acosh",
-        "atanh",
-    ),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     *("isnan", "isinf", "isfinite", "degrees", "radians"),
 )
 

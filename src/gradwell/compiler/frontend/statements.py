@@ -17,11 +17,11 @@ from gradwell.compiler import ir, language
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend import syntax, text
+from gradwell.compiler.frontend.aliasing import STALE
 from gradwell.compiler.frontend.control_flow import (
     BROKE,
     FLAGS,
     RAISED,
-    RESULT,
     RETURNED,
     SKIPPING,
     ControlFlow,
@@ -30,9 +30,9 @@ from gradwell.compiler.frontend.derived import call_with_rule
 from gradwell.compiler.frontend.intrinsics import find_intrinsic
 from gradwell.compiler.frontend.iterables import as_loop
 from gradwell.compiler.frontend.library import uncallable
-from gradwell.compiler.frontend.sharing import STALE
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
+    RESULT,
     Closure,
     Frame,
     Loop,
@@ -239,7 +239,10 @@ class Statements(ControlFlow):
             )
         shown = text.message(self, message)
         if len(shown.values) > MAX_CHECK_VALUES:
-            raise Unsupported(f"a message can show at most {MAX_CHECK_VALUES} run-time values.")
+            raise Unsupported(
+                f"a message can show at most {MAX_CHECK_VALUES} run-time values.",
+                "Leave some out, or `print` them first.",
+            )
         self.numbers.check(condition, exception.__name__, shown.template, *shown.values)
 
     def _run_iteration(self, body: Sequence[ast.stmt]) -> None:

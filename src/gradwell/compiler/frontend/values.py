@@ -21,6 +21,8 @@ from gradwell.compiler.small import Mat, Small
 from gradwell.compiler.source import Definition
 from gradwell.compiler.types import Type, int64
 
+RESULT = "the returned value"  # a hidden variable, like the flags of `control_flow.py`
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -89,7 +91,7 @@ class Generated(list[Any]):
 
 
 class Listed(list[Any]):
-    """A list that the kernel made. Unlike a plain one it can carry `origins`, which `sharing.py` explains."""
+    """A list that the kernel made. Unlike a plain one it can carry `origins`: see `aliasing.py`."""
 
 
 OUTSIDE: frozenset[Any] = frozenset({"outside"})

@@ -4,7 +4,7 @@ The forward kernel is left as it is. Its caller keeps the old contents of the pa
 gradient reads, and the gradient kernel computes all else again from those:
 
 1. Where the kernel reads what it wrote itself, it is run once more on private copies, and the values that
-   those loads give go on a tape (`tape.py`).
+   those loads give go on a tape (`tape.py`, `recording.py`).
 2. From then on every load is of memory that never changes, so any part of the kernel can be replayed, in any
    order (`replay.py`).
 3. Each block is replayed and then reversed, statement by statement (`reversal.py`). A loop's carried values
@@ -12,7 +12,8 @@ gradient reads, and the gradient kernel computes all else again from those:
    into it, and a store's takes the element out and leaves zero.
 
 All of that is emitted whether or not it is needed, and dead code is then removed. So a pure sum saves
-nothing, and a linear kernel needs no old contents at all. `footprints.py` reads off what is left.
+nothing, and a linear kernel needs no old contents at all. `footprints.py` reads off what is left, and
+`activity.py` says beforehand which values have a gradient at all.
 """
 
 from collections.abc import Collection, Mapping
@@ -21,6 +22,7 @@ from gradwell.compiler import ir
 from gradwell.compiler.builder import Builder, OpenBlock
 from gradwell.compiler.frontend.values import leaves
 from gradwell.compiler.gradients.activity import find_active
+from gradwell.compiler.gradients.recording import record_for
 from gradwell.compiler.gradients.replay import Part, count_iterations
 from gradwell.compiler.gradients.reversal import Reversal
 from gradwell.compiler.gradients.tape import Tape
@@ -46,13 +48,12 @@ def differentiate(
     kept = {at: _new_part(root.type, ranks[at]) for at, root in roots.items()}
     gradients = {at: _new_part(root.type, ranks[at]) for at, root in roots.items() if root in active}
     builder = Builder(body.statements[0].position)
-    with builder.inside(
-        OpenBlock((*body.parameters, *leaves([*kept.values(), *gradients.values()])))
-    ) as block:
+    parameters = (*body.parameters, *leaves([*kept.values(), *gradients.values()]))
+    with builder.inside(OpenBlock(parameters)) as block:
         tape = Tape(builder, body, {roots[at]: part for at, part in kept.items()})
         with builder.inside(OpenBlock()) as sweep:
             Reversal(tape, {roots[at]: part for at, part in gradients.items()}, active).reverse(body)
-        tape.record_for(remove_dead_code(sweep.close()))
+        record_for(tape, remove_dead_code(sweep.close()))
     return ir.Function(f"{kernel.name}_gradient", remove_dead_code(block.close()), True), kept, gradients
 
 

@@ -1,18 +1,24 @@
 """Replays each block, and then passes gradients back through its statements, last to first.
 
-A gradient that is zero contributes zero, whatever it would be multiplied by. So a NaN in a value that a
-branch, a `min` or a later store has discarded stays out of the result.
+| Statement | Its reverse |
+|---|---|
+| A computation | adds a slope times the result's gradient to each operand's (`slopes.py`) |
+| A load | adds into the array's gradient |
+| A store | takes the element out of the array's gradient, and leaves zero |
+| An accumulation | reads the element of the array's gradient |
+| A parallel sum | is a parallel loop too |
+| Any other loop | is run to keep what each iteration starts with, and then backwards |
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
 from gradwell.compiler import ir
-from gradwell.compiler.builder import Builder, known
+from gradwell.compiler.builder import known
 from gradwell.compiler.errors import KernelError, describe
 from gradwell.compiler.gradients.replay import Part, Replay, trip_count
+from gradwell.compiler.gradients.slopes import slopes
 from gradwell.compiler.gradients.tape import Tape
 from gradwell.compiler.ir import Value
 from gradwell.compiler.passes.nesting import Loop, is_serial
@@ -58,10 +64,8 @@ class Reversal(Replay):
         return found
 
     def _writes(self, statement: ir.Statement) -> bool:
-        inner = ir.walk(ir.Block((), (statement,), ()))
-        return any(
-            isinstance(each, ir.Store | ir.Accumulate) and each.buffer in self.active for each in inner
-        )
+        writes = (each for each in ir.walk_all([statement]) if isinstance(each, ir.Store | ir.Accumulate))
+        return any(each.buffer in self.active for each in writes)
 
     def _add(self, found: Gradients, values: Sequence[Value], terms: Sequence[Value | None]) -> None:
         for value, term in zip(values, terms):
@@ -82,9 +86,8 @@ class Reversal(Replay):
         builder = self.builder
         match statement:
             case ir.Compute(operands=operands) if seed := seeds[0]:
-                terms = _slopes(
-                    builder, statement.operation, self.all(operands), self[statement.result], seed
-                )
+                result = self[statement.result]
+                terms = slopes(builder, statement.operation, self.all(operands), result, seed)
                 self._add(found, operands, terms)
             case ir.Load() if seed := seeds[0]:
                 part = self.buffers[statement.buffer]
@@ -132,9 +135,8 @@ class Reversal(Replay):
         builder, read = self.builder, self._read_by(loop.body)
 
         def body(index: Value, *totals: Value) -> list[Value]:
-            return self._summed(
-                totals, read, self.reverse(loop.body, (index, *self.all(loop.initial)), seeds)
-            )
+            inner = self.reverse(loop.body, (index, *self.all(loop.initial)), seeds)
+            return self._summed(totals, read, inner)
 
         bounds, zeros = (self[loop.start], self[loop.stop], self[loop.step]), self._taken({}, read)
         sums = builder.loop(bounds, zeros, body, schedule=loop.schedule, reductions=("add",) * len(read))
@@ -177,9 +179,8 @@ class Reversal(Replay):
         def body(done: Value, *state: Value) -> list[Value]:
             number = builder.compute("sub", builder.compute("sub", count, builder.constant(1)), done)
             parameters = self._parameters(loop, number, [builder.load(each, number) for each in tapes])
-            inner = self.reverse(
-                loop.body, parameters, [*map(dict(zip(places, state)).get, range(len(tapes)))]
-            )
+            by_place = dict(zip(places, state))
+            inner = self.reverse(loop.body, parameters, [by_place.get(at) for at in range(len(tapes))])
             passed = self._taken(inner, [carried[at] for at in places])
             return [*passed, *self._summed(state[len(places) :], read, inner)]
 
@@ -189,51 +190,3 @@ class Reversal(Replay):
         ]
         final = builder.loop((builder.constant(0), count, builder.constant(1)), initial, body)
         self._add(found, [*(loop.initial[at] for at in places), *read], final)
-
-
-def _slopes(
-    builder: Builder, operation: str, operands: Sequence[Value], result: Value, grad: Value
-) -> Sequence[Value | None]:
-    """What the gradient of a result adds to that of each operand."""
-    do, zero = builder.compute, builder.constant(0, grad.type)
-
-    def unless_zero(term: Value) -> Value:
-        return do("select", do("eq", grad, zero), zero, term)
-
-    def times(factor: Value) -> Value:
-        term = do("mul", grad, factor)
-        return term if known(factor) is not None and math.isfinite(known(factor)) else unless_zero(term)
-
-    def either(takes_first: Value) -> list[Value]:
-        return [do("select", takes_first, grad, zero), do("select", takes_first, zero, grad)]
-
-    match operation, operands:
-        case "add", _:
-            return grad, grad
-        case "sub", _:
-            return grad, do("neg", grad)
-        case "neg", _:
-            return [do("neg", grad)]
-        case "cast", [source]:
-            return [builder.cast(grad, source.type)]
-        case "mul" | "fma", [a, b, *_]:
-            return times(b), times(a), grad
-        case "div", [a, b]:
-            share = do("mul", grad, result) if known(a) == 1 else do("div", grad, b)
-            return unless_zero(share), unless_zero(do("neg", do("mul", share, result)))
-        case "sqrt", _:
-            # The kernel often has this reciprocal already.
-            inverse = do("div", builder.constant(1, grad.type), result)
-            return [times(do("mul", inverse, builder.constant(0.5, grad.type)))]
-        case "abs", [a]:
-            return [
-                do("select", do("eq", a, zero), zero, times(do("copysign", builder.constant(1, a.type), a)))
-            ]
-        case "copysign", [a, b]:
-            signs = [do("copysign", builder.constant(1, a.type), each) for each in (a, b)]
-            return [do("mul", grad, do("mul", *signs))]
-        case "min" | "max" | "minimum" | "maximum", [a, b]:
-            return either(do("lt", b, a) if operation.startswith("min") else do("lt", a, b))[::-1]
-        case "select", [condition, _, _]:
-            return None, *either(condition)
-    raise AssertionError(f"`{operation}` has no derivative")

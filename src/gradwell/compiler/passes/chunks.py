@@ -51,50 +51,48 @@ class _Chunker:
         units = do("floordiv", do("add", do("max", loop.stop, 0), unit - 1), unit)
         extents = {buffer: self._extent(places) for buffer, places in self.sharing.copied.items()}
         copied = self.fold("add", 0, [length for _, length in extents.values()])
-        least = do("max", do("mul", copied, _CYCLES_PER_COPIED_ELEMENT), _LEAST_CYCLES)
-        least = do("add", do("floordiv", least, do("max", cost, 1)), 1)
-        most = do("floordiv", units, least)
-        for band in self.sharing.bands:
-            most = do("min", most, self._most_chunks(band, unit))
-        # A power of two divides evenly among the threads, and puts the first and last in different rounds.
-        chunks: Value = builder.constant(1)
-        for count in (1 << power for power in range(1, _MOST_CHUNKS.bit_length())):
-            chunks = do("select", do("le", count, most), count, chunks)
-        copies = {
-            buffer: _Copies(
-                builder.allocate(buffer.type, do("mul", do("sub", chunks, 1), length)), low, length
-            )
-            for buffer, (low, length) in extents.items()
-        }
-        partials = [
-            builder.allocate(each.type.pointer, builder.constant(_MOST_CHUNKS)) for each in loop.initial
-        ]
+        chunks, copies = self._count_chunks(units, unit, cost, copied), {}
+        for buffer, (low, length) in extents.items():
+            scratch = builder.allocate(buffer.type, do("mul", do("sub", chunks, 1), length))
+            copies[buffer] = _Copies(scratch, low, length)
+        room = builder.constant(_MOST_CHUNKS)
+        partials = [builder.allocate(each.type.pointer, room) for each in loop.initial]
         rounds = 2 if self.sharing.bands else 1
         share, rest = do("floordiv", units, chunks), do("mod", units, chunks)
 
         def run_chunk(chunk: Value) -> None:
             ends = [do("add", do("mul", c, share), do("min", c, rest)) for c in (chunk, do("add", chunk, 1))]
             start, stop = (do("min", do("mul", each, unit), loop.stop) for each in ends)
-            initial = [
-                builder.constant(int(name == "mul"), each.type) if name in ("add", "mul") else each
-                for name, each in zip(loop.reductions, loop.initial)
-            ]
+            initial = tuple(map(builder.partial_start, loop.reductions, loop.initial))
             copier = _Redirection(builder, {b: self._clear(b, each, chunk) for b, each in copies.items()})
-            totals = copier.statement(replace(loop, start=start, stop=stop, initial=tuple(initial)))
+            totals = copier.statement(replace(loop, start=start, stop=stop, initial=initial))
             for slots, total in zip(partials, totals):
                 builder.store(slots, chunk, total)
 
         def run_round(first: Value) -> None:
+            def run_task(task: Value) -> None:
+                run_chunk(do("add", do("mul", task, rounds), first))
+
             tasks = do("floordiv", do("add", do("sub", chunks, first), rounds - 1), rounds)
-            each = do("mul", cost, do("add", share, 1))
-            builder.repeat(
-                tasks, lambda c: run_chunk(do("add", do("mul", c, rounds), first)), "threads", each
-            )
+            builder.repeat(tasks, run_task, "threads", do("mul", cost, do("add", share, 1)))
 
         builder.repeat(builder.constant(rounds), run_round)
         for buffer, each in copies.items():
             self._merge(buffer, each, do("sub", chunks, 1))
         self._reduce(partials, chunks)
+
+    def _count_chunks(self, units: Value, unit: int, cost: Value, copied: Value) -> Value:
+        do = self.do
+        least_cycles = do("max", do("mul", copied, _CYCLES_PER_COPIED_ELEMENT), _LEAST_CYCLES)
+        least_units = do("add", do("floordiv", least_cycles, do("max", cost, 1)), 1)
+        most = do("floordiv", units, least_units)
+        for band in self.sharing.bands:
+            most = do("min", most, self._most_chunks(band, unit))
+        # A power of two divides evenly among the threads, and puts the first and last in different rounds.
+        chunks: Value = self.builder.constant(1)
+        for count in (1 << power for power in range(1, _MOST_CHUNKS.bit_length())):
+            chunks = do("select", do("le", count, most), count, chunks)
+        return chunks
 
     def _most_chunks(self, band: Band, unit: int) -> Value:
         """So many that chunks which are two apart never meet, even if the last unit is nearly empty."""
@@ -165,15 +163,16 @@ class _Chunker:
         builder, loop = self.builder, self.loop
 
         def fold(chunk: Value, *totals: Value) -> list[Value]:
-            return [
-                self.do(n, t, builder.load(p, chunk)) for n, t, p in zip(loop.reductions, totals, partials)
-            ]
+            parts = (builder.load(slots, chunk) for slots in partials)
+            return list(map(self.do, loop.reductions, totals, parts))
 
         if partials:
             builder.loop((builder.constant(0), chunks, builder.constant(1)), loop.initial, fold, loop.results)
 
 
 class _Redirection(Copier):
+    """Copies a loop so that it adds into a chunk's memory, given by `_clear` for each array."""
+
     def __init__(self, builder: Builder, targets: dict[Value, tuple[Value, Value]]) -> None:
         super().__init__(builder)
         self.targets = targets
@@ -181,9 +180,8 @@ class _Redirection(Copier):
     def statement(self, statement: ir.Statement) -> Sequence[Value]:
         if isinstance(statement, ir.Accumulate) and statement.buffer in self.targets:
             buffer, shift = self.targets[statement.buffer]
-            statement = replace(
-                statement, buffer=buffer, offset=self.builder.compute("add", self[statement.offset], shift)
-            )
+            offset = self.builder.compute("add", self[statement.offset], shift)
+            statement = replace(statement, buffer=buffer, offset=offset)
         return super().statement(statement)
 
 

@@ -19,7 +19,7 @@ from gradwell.compiler.passes.hoist import hoist
 from gradwell.compiler.types import boolean, int64, uint64
 
 # With larger values or coefficients, working out the interior could overflow. The edges then take everything.
-_TAME, _TAME_COEFFICIENT = 1 << 40, 1 << 16
+_LARGEST_TERM, _LARGEST_COEFFICIENT = 1 << 40, 1 << 16
 
 
 @dataclass
@@ -38,8 +38,9 @@ def lower_indexing(function: ir.Function) -> ir.Function:
     return _Lowering(function.body).function(function)
 
 
-def _is_tame(form: Affine) -> bool:
-    return abs(form.constant) < _TAME and all(abs(each) < _TAME_COEFFICIENT for each in form.terms.values())
+def _is_small(form: Affine) -> bool:
+    steepest = max(map(abs, form.terms.values()), default=0)
+    return abs(form.constant) < _LARGEST_TERM and steepest < _LARGEST_COEFFICIENT
 
 
 class _Lowering(Copier):
@@ -69,9 +70,8 @@ class _Lowering(Copier):
                     is_negative = compute("lt", position, self.builder.constant(0))
                     position = compute("select", is_negative, compute("add", position, self[size]), position)
                 if place.checked:  # compared as unsigned, a negative position is too large
-                    fits = compute(
-                        "lt", *(self.builder.cast(each, uint64) for each in (position, self[size]))
-                    )
+                    unsigned = [self.builder.cast(each, uint64) for each in (position, self[size])]
+                    fits = compute("lt", *unsigned)
                     message = f"index {{}} is out of bounds for dimension {axis} with size {{}}"
                     self.builder.check(fits, "IndexError", message, (self[index], self[size]))
             offset = compute("add", offset, compute("mul", position, self[stride]))
@@ -111,13 +111,11 @@ class _Lowering(Copier):
                 low = compute("max", low, compute("neg", steps))
             else:
                 high = compute("min", high, compute("add", steps, builder.constant(1)))
-        for value in {
-            value: None for each in interior.conditions for value in each.terms if value is not index
-        }:
-            is_tame = compute(
-                "lt", builder.cast(compute("abs", self[value]), uint64), builder.constant(_TAME, uint64)
-            )
-            high = compute("select", is_tame, high, start)
+        terms = dict.fromkeys(term for each in interior.conditions for term in each.without(index).terms)
+        for term in terms:
+            magnitude = builder.cast(compute("abs", self[term]), uint64)
+            is_small = compute("lt", magnitude, builder.constant(_LARGEST_TERM, uint64))
+            high = compute("select", is_small, high, start)
         low = compute("min", low, whole)
         high = compute("max", high, low)
         self.interior = interior
@@ -145,6 +143,7 @@ class _Lowering(Copier):
             return total
 
         def unwrapped(value: Value) -> Affine:
+            """The operand of a `%`, `min` or `max`, if the interior can keep to where it has no effect."""
             name, operands = integers.operation(value)
             if value in inner and name in ("mod", "min", "max"):
                 moving, limit = operands if operands[1] not in {*inner, index} else operands[::-1]
@@ -156,16 +155,16 @@ class _Lowering(Copier):
                         "max": [walk.plus(edge, -1)],
                     }[name]
                     # A short period, as in `j % 3`, would leave nearly everything to the edges.
-                    if (name != "mod" or edge.terms or not integers.form(loop.stop).terms) and require(
-                        wanted
-                    ):
+                    is_short = name == "mod" and not edge.terms and integers.form(loop.stop).terms
+                    if not is_short and require(wanted):
                         interior.plain[value] = moving
                         return walk
             return Affine(0, {value: 1})
 
         def require(forms: list[Affine]) -> bool:
+            """Narrow the interior to where none of these is negative, if that can be worked out."""
             least = [integers.extreme(each, inner, highest=False) for each in forms]
-            if not all(each and index in each.terms and _is_tame(each) for each in least):
+            if not all(each and index in each.terms and _is_small(each) for each in least):
                 return False
             interior.conditions += [each for each in least if each and each not in interior.conditions]
             return True

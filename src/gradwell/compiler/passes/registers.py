@@ -30,7 +30,7 @@ class _Promotion(Copier):
         self.loaded: dict[Any, Value] = {}
 
     def changes(self, statement: ir.If | ir.For | ir.While) -> Sequence[Hashable]:
-        inner = ir.walk(ir.Block((), (statement,), ())) if self.state else ()
+        inner = ir.walk_all([statement]) if self.state else ()
         return list({self.elements[each]: None for each in inner if self.elements.get(each) in self.state})
 
     def statement(self, statement: ir.Statement) -> Sequence[Value]:
@@ -89,6 +89,8 @@ class _Promotion(Copier):
             came = builder.in_range(self[loop.start], self[loop.stop], self[loop.step])
         else:
             came = builder.compute("ne", total, builder.constant(0, total.type))
-        builder.only_if(
-            came, lambda: builder.add(ir.Accumulate(access.position, buffer, self._offset(place), total))
-        )
+
+        def add() -> None:
+            builder.add(ir.Accumulate(access.position, buffer, self._offset(place), total))
+
+        builder.only_if(came, add)

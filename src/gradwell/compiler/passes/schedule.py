@@ -23,9 +23,8 @@ _ASSUMED_TRIPS = 32  # for an inner loop whose length isn't known before the out
 
 def schedule(function: ir.Function) -> ir.Function:
     def scheduled(each: ir.Function, *free: str) -> ir.Function:
-        return replace(
-            each, body=_schedule_block(each.body, frozenset(free), cache(lambda: Integers(each.body)))
-        )
+        integers = cache(lambda: Integers(each.body))
+        return replace(each, body=_schedule_block(each.body, frozenset(free), integers))
 
     # A subroutine may be invoked from a task, so its loops can't have the threads.
     subroutines = tuple(scheduled(each, "lanes") for each in function.subroutines)
@@ -87,12 +86,8 @@ def _needs_whole_vectors(statement: ir.Statement) -> bool:
 
 
 def _split_into_chunks(builder: Builder, loop: ir.For, cost: Value) -> None:
-    compute, zero, one, size = (
-        builder.compute,
-        builder.constant(0),
-        builder.constant(1),
-        builder.constant(_CHUNK),
-    )
+    compute = builder.compute
+    zero, one, size = map(builder.constant, (0, 1, _CHUNK))
 
     def run_chunk(chunk: Value) -> tuple[()]:
         start = compute("mul", chunk, size)
@@ -109,14 +104,13 @@ def _estimate_cycles(builder: Builder, block: ir.Block, available: set[Value]) -
     total: Value = builder.constant(len(block.statements))
     for statement in block.statements:
         trips: Value = builder.constant(1 if isinstance(statement, ir.If) else _ASSUMED_TRIPS)
-        if isinstance(statement, ir.For) and (
-            statement.stop in available or isinstance(statement.stop, ir.Constant)
-        ):
-            trips = builder.compute("max", statement.stop, builder.constant(1))
-        if isinstance(statement, ir.For) and statement.schedule == "lanes":
-            trips = builder.compute(
-                "add", builder.compute("floordiv", trips, builder.constant(_LANES_GAIN)), builder.constant(1)
-            )
+        if isinstance(statement, ir.For):
+            one = builder.constant(1)
+            if statement.stop in available or isinstance(statement.stop, ir.Constant):
+                trips = builder.compute("max", statement.stop, one)
+            if statement.schedule == "lanes":
+                steps = builder.compute("floordiv", trips, builder.constant(_LANES_GAIN))
+                trips = builder.compute("add", steps, one)
         for inner in ir.blocks_of(statement):
             inner_cycles = builder.compute("mul", trips, _estimate_cycles(builder, inner, available))
             total = builder.compute("add", total, inner_cycles)

@@ -78,11 +78,7 @@ def _vectorize_loop(loop: ir.For, target: Target) -> list[ir.Statement]:
         return [widener.vector(result) for result in loop.body.results]
 
     def spread(totals: Sequence[Value], lanes: int) -> list[Value]:
-        """Accumulators to start from: sums and products start afresh, and the others from their total."""
-        starts = [
-            builder.constant(int(name == "mul"), total.type) if name in ("add", "mul") else total
-            for name, total in zip(loop.reductions, totals)
-        ]
+        starts = map(builder.partial_start, loop.reductions, totals)
         return [builder.cast(start, start.type.with_lanes(lanes)) for start in starts]
 
     def fold(totals: Sequence[Value], vectors: Sequence[Value]) -> list[Value]:

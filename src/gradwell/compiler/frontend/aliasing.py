@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend.values import OUTSIDE, Closure, Frame, Unset, kind_of, origins_of
+from gradwell.compiler.frontend.values import OUTSIDE, RESULT, Closure, Frame, Unset, kind_of, origins_of
 
 _COPY = "Give it a copy of its own first: `v = v.copy()`, or `list(v)` for a list."
 STALE = Unset("may be the same object as one whose component has been assigned since.", _COPY)
-_RESULT = "the returned value"  # set only on paths that assign nothing more
 
 
 def _lists(tree: Any, frames: Sequence[Frame]) -> Iterator[list[Any]]:
@@ -39,7 +38,8 @@ def prepare_change(frames: Sequence[Frame], name: str, changed: list[Any]) -> No
             shared = [origins & origins_of(each) for each in _lists(value, frames)]
             # A run-time index picks among several of the variable's own lists. Each may be there once.
             allowed = len(origins) if frame is frames[-1] and other == name else 0
-            if other == _RESULT or sum(map(len, shared)) <= allowed:
+            # The result is set only on paths that assign nothing more.
+            if other == RESULT or sum(map(len, shared)) <= allowed:
                 continue
             if frame is not frames[-1] or other == name:
                 raise Unsupported(f"this would also change `{other}` in `{frame.function}`.", _COPY)
