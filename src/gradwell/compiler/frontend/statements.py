@@ -64,7 +64,8 @@ _INSTEAD_OF = {
 
 _PRIVATE = Unset(
     "would pass from one parallel iteration to another, or out of the loop.",
-    "Assign it inside the loop before reading it, or only fold values into it with `+=`, `min` or `max`.",
+    "Assign it inside the loop before reading it, or only fold values into it in one way: `v += x`, "
+    "`v *= x`, `v = min(v, x)` or `v = max(v, x)`, with the variable first.",
 )
 
 
