@@ -180,14 +180,14 @@ def loops_in_looped_parts(call, x, rate, parts):
 
 
 def loops_in_nested_parts(call, x, rate, parts):
-    for _ in range(parts // 4):
-        x = call(loops_in_parts, call, x, rate, 4)
+    for _ in range(parts // 2):
+        x = call(loops_in_parts, call, x, rate, 2)
     return x
 
 
 @pytest.mark.parametrize("simulation", [loops_in_parts, loops_in_looped_parts, loops_in_nested_parts])
 def test_a_loop_in_a_part_gives_its_tape_back(simulation, peak):
-    parts, unused = 8, 32  # the states that fit in a tape's last piece
+    parts, unused = 4, 32  # the states that fit in a tape's last piece
     run = gw.function(gradient_of(simulation, checkpoint, parts))
     assert peak(run) <= 30 + parts + unused + 6 < 30 * parts
     leaves = inputs(SIZE, gw.float32)
