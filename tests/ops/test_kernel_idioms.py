@@ -62,7 +62,34 @@ def functions(x, out, n):
     out[3] = math.gcd(-18, 4 * n) + 100 * math.isqrt(n * n - 1) + 1000 * math.isqrt(2**62 + n) % 7
 
 
-@pytest.mark.parametrize("body", [iterables, statements, functions])
+def more_of_numpy(x, out, n):
+    out[0] = np.square(x[0]) + np.power(x[1], 2.5) + np.mod(-7 * x[2], 2) + np.reciprocal(x[3])
+    out[1] = np.clip(x[0], 0.1, 0.9) + np.clip(x[1], None, 0.2) + np.where(x[2] > 0.5, n, x[3])
+    out[2] = np.deg2rad(x[0]) + np.rad2deg(x[1]) + np.rint(n + 1.5) + np.reciprocal(n) + np.where(True, 1, 2)
+    out[3] = np.float64(n) * x[0] + np.int32(9 * x[1]) + np.int64(-9 * x[1]) * 2
+    out[4] = np.float32(n / 7)
+
+
+def folds(x, out, n):
+    high, low, corner = -9.0, 9.0, gw.vec(9.0, 9.0)
+    for i in gw.parallel(n):
+        high = max(x[i], high)
+        low = min(low, x[i], 2 * x[i + 1])
+        corner = corner.minimum(gw.vec(x[i], -x[i + 1]))
+    out[0], out[1], out[2], out[3] = high, low, corner.x, corner.y
+
+
+def slices(x, out, n):
+    v, m = gw.vec(x[0], x[1], x[2]), gw.mat.identity(3)
+    v[:2] = v[1:]
+    v[::2] *= 3
+    m[:, n % 3] = v
+    m[:2, 1:] += x[3]
+    m[2, :2] = 5.0
+    out[0], out[1], out[2] = m @ gw.vec(1, 10, 100)
+
+
+@pytest.mark.parametrize("body", [iterables, statements, functions, more_of_numpy, folds, slices])
 def test_an_idiom_gives_what_python_gives_and_has_its_gradient(body, monkeypatch):
     kernel, x = gw.kernel(body), np.random.default_rng(1).random(7)
 
@@ -85,6 +112,60 @@ def test_another_numpy_function_in_a_variable_compiles_again():
     for function in np.sin, np.cos:
         apply(function, x := np.ones(1))
         assert x[0] == pytest.approx(function(1.0), rel=1e-15)
+
+
+def test_slices_of_vecs_and_mats_are_assigned_as_numpy_assigns_them():
+    v, m, rows = gw.vec(1, 2, 3), gw.mat.zero(3), np.zeros((3, 3))
+    v[:2] = 7
+    for each in m, rows:
+        each[:, 1] = v
+        each[1:] = each[:2]
+        each[:2, ::2] = 4
+    assert v == [7, 7, 3] and m == rows.tolist()
+
+
+@pytest.mark.parametrize("setting", "01")
+def test_a_fold_skips_nan_wherever_its_variable_stands(setting, monkeypatch):
+    @gw.kernel
+    def largest(x, out):
+        m = 0.0
+        for i in gw.parallel(len(x)):
+            m = max(x[i], m)
+        out[()] = m
+
+    monkeypatch.setenv("GRADWELL_INTERPRET", setting)
+    largest(gw.tensor([5.0] + [math.nan] * 99), out := gw.zeros(()))
+    assert out.item() == 5
+
+
+class Stack(gw.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = gw.nn.ModuleList([gw.nn.Linear(1, 1)])
+        self.chain = gw.nn.Sequential(gw.nn.Linear(1, 1), gw.nn.ReLU())
+        self.gains = gw.nn.ParameterList([gw.rand(1), gw.rand(1)])
+        self.named = gw.nn.ParameterDict({"a": gw.rand(1)})
+
+    @gw.kernel
+    def total(self, out):
+        for layer in self.layers:
+            out[0] += layer.bias[0]
+        for k in range(len(self.gains)):
+            out[0] += self.gains[k][0]
+        out[0] += self.chain[0].bias[0] + self.named["a"][0] + sum([x[0] for x in self.named.values()])
+
+
+@pytest.mark.parametrize("setting", "01")
+def test_a_method_reads_containers_and_sees_them_change(setting, monkeypatch):
+    monkeypatch.setenv("GRADWELL_INTERPRET", setting)
+    model = Stack()
+    for _ in range(2):
+        model.total(out := gw.zeros(1))
+        terms = [*(x.bias for x in model.layers), *model.gains, model.chain[0].bias, *[model.named["a"]] * 2]
+        assert out.item() == pytest.approx(sum(terms).item(), abs=1e-5)
+        model.layers.append(gw.nn.Linear(1, 1))
+    out.backward()
+    assert model.layers[1].bias.grad.item() == 1 and model.named["a"].grad.item() == 2
 
 
 CELLS, DT = 8, 1e-2

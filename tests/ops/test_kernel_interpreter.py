@@ -180,10 +180,10 @@ def test_vecs_and_mats_are_loaded_stored_and_accumulated(agrees):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("x[1] = x[1] + 1", "iteration 1 reads `x[1]`, which iteration 0 writes at sim.py:4"),
+        ("x[1] = x[1 + i // 4] + 1", "iteration 1 reads `x[1]`, which iteration 0 writes at sim.py:4"),
         ("x[i // 2] = 1", "iteration 1 writes `x[0]`, which iteration 0 writes"),
         ("x[i] = x[i - 3]", "iteration 1 writes `x[1]`, which iteration 0 reads"),
-        ("x[0] *= 2", "iteration 1 reads `x[0]`, which iteration 0 writes"),
+        ("x[i // 4] *= 2", "iteration 1 reads `x[0]`, which iteration 0 writes"),
         ("x[0] += x[i]", "iteration 1 adds to `x[0]`, which iteration 0 reads"),
         ("x[3] -= 1; x[i] = 0", "iteration 3 writes `x[3]`, which iteration 0 adds to"),
         ("x[2] += 1; y[i, 0] = x[i]", "iteration 2 reads `x[2]`, which iteration 0 adds to"),
@@ -324,8 +324,8 @@ class Layer(gw.nn.Module):
 
     @gw.kernel
     def count_badly(self):
-        for _ in gw.parallel(2):
-            self.calls[0] = self.calls[0] + 1
+        for i in gw.parallel(2):
+            self.calls[0] = self.calls[i // 4] + 1
 
 
 def test_a_kernel_may_be_a_method(both_ways):

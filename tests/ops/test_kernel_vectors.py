@@ -202,7 +202,7 @@ REFUSED = [
     ("«for v in a:»\n    a[1] = v", "changes the items"),
     ("b = UP\n«b[0]» = 1", "from outside the kernel"),
     ("«UP.x» = 1", "its own variables"),
-    ("«a[:1]» = [1]", "can't be assigned"),
+    ("«a[:1][0]» = 1", "can't be assigned"),
     ("for i in gw.parallel(n):\n    «a»[0] = i", "from one parallel iteration to another"),
     ("y = «a + gw.vec(1, 2, 3)»", "(2,) and (3,)"),
     ("y = «a.outer(a) @ gw.vec(1, 2, 3)»", "inner sizes"),

@@ -66,6 +66,15 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
 
 
+def contents_of(value: Any) -> Any:
+    """What a container of `gw.nn` holds, as a tuple or a dict. Any other value stands for itself."""
+    kind = type(value)
+    methods = (getattr(kind, name, None) for name in ("__getitem__", "__iter__", "__len__"))
+    if not all(str(getattr(each, "__module__", "")).startswith("gradwell.nn.") for each in methods):
+        return value
+    return dict(value) if hasattr(kind, "keys") else tuple(value)
+
+
 def as_python(value: Any) -> Any:
     """Python's own number for a NumPy scalar, or for a graph's stand-in, which then keeps that value."""
     if isinstance(value, np.generic):
@@ -149,7 +158,7 @@ class Walk:
         elif isinstance(value, (*_COLLECTIONS, dict)):
             self.interchangeable.add(id(value))
             self.visit(self.read(_items if isinstance(value, dict) else tuple, value))
-        elif isinstance(value, np.ufunc):
+        elif isinstance(value, (np.ufunc, type(np.clip))):
             self.parts.append(value.__name__)
         elif type(value) is partial:
             self.visit(tuple(self.read(getattr, value, each) for each in ("func", "args", "keywords")))
@@ -180,6 +189,8 @@ class Walk:
             self.parts += [base.__repr__(value) for base in _SCALARS if isinstance(value, base)]
             if not isinstance(value, _SCALARS):
                 self.interchangeable.add(id(value))
+            if (contents := contents_of(value)) is not value:
+                self.visit(self.read(_items if isinstance(contents, dict) else tuple, value))
             if dataclasses.is_dataclass(value):
                 for field in dataclasses.fields(value):
                     self.visit(self.read(getattr, value, field.name, None, name=field.name))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwell.compiler.fingerprint import Walk, is_array
+from gradwell.compiler.fingerprint import Walk, contents_of, is_array
 
 
 class Found(NamedTuple):
@@ -104,6 +104,7 @@ class _Recording(Walk):
         if id(value) in self._labels:
             return
         self._labels[id(value)] = name
+        value = contents_of(value)
         if isinstance(value, tuple | list | dict):
             fields = getattr(value, "_fields", None)
             for key, part in value.items() if isinstance(value, dict) else enumerate(value):

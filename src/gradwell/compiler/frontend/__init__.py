@@ -4,8 +4,8 @@ It is an interpreter of the syntax tree. What is known at compile time it simply
 included, and that is how one source serves every tile size, dtype and epilogue. The rest becomes IR.
 
 Reading order: `values.py`, `expressions.py`, `memory.py`, `assignment.py`, `aliasing.py`, `control_flow.py`,
-`statements.py`, `subroutines.py`, `derived.py`. What a kernel can call is in `intrinsics.py`, `iterables.py`,
-`library.py` and `draws.py`.
+`statements.py`, `private.py`, `races.py`, `subroutines.py`, `derived.py`. What a kernel can call is in
+`intrinsics.py`, `iterables.py`, `library.py` and `draws.py`.
 """
 
 from collections.abc import Callable, Sequence

@@ -21,7 +21,8 @@ from gradwell.compiler.frontend.values import (
     rebuild,
 )
 from gradwell.compiler.ir import Value
-from gradwell.compiler.small import Mat, Small, Vec, elementwise
+from gradwell.compiler.small import Mat, Small, Vec
+from gradwell.compiler.small.values import fitted
 
 
 class Assignment(Expressions):
@@ -105,6 +106,8 @@ class Assignment(Expressions):
             if isinstance(owner, MEMORY):
                 rest = [self._index(each) for each in steps[done:]]
                 return owner, (index, *rest) if rest else index, None
+            if isinstance(owner, Mat) and done == len(steps) and _sliced_rows(index):
+                return owner, index, partial(self._change_rows, root, path, owner, index)
             if isinstance(owner, Mat) and isinstance(index, tuple) and len(index) == 2:
                 path.append(index[0])
                 owner, index = self.subscript(owner, index[0]), index[1]
@@ -119,12 +122,22 @@ class Assignment(Expressions):
             raise _not_assignable()
         return "xyzw".index(step) if isinstance(step, str) else self.evaluate(step)
 
+    def _change_rows(self, root: ast.expr, path: Sequence[Any], owner: Mat, index: Any, value: Any) -> None:
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        positions: Any = range(len(owner))[rows]
+        for at, part in zip(positions, fitted(self.subscript(owner, index), value)):
+            self._change(root, [*path, at, columns], owner[at], part)
+
     def _change(self, root: ast.expr, path: Sequence[Any], owner: Any, value: Any) -> None:
+        if isinstance(owner, Vec) and isinstance(path[-1], slice):
+            for at, part in zip(range(len(owner))[path[-1]], fitted(owner[path[-1]], value)):
+                self._change(root, [*path[:-1], at], owner, part)
+            return
         name = getattr(root, "id", "")
         if not isinstance(owner, list) or any(isinstance(index, slice) for index in path):
             raise Unsupported(
                 f"this part of a {kind_of(owner)} can't be assigned inside a kernel.",
-                "Assign single items of a list, a vec or a mat, or pass a tensor to write into.",
+                "Assign single items of a list, or parts of a vec or a mat, or pass a tensor to write into.",
             )
         if not _is_local(self.frame.variables.get(name)):
             raise Unsupported(
@@ -132,7 +145,7 @@ class Assignment(Expressions):
                 "Copy it to a variable first, or keep each tensor in a variable of its own.",
             )
         if isinstance(owner, Mat):
-            value = owned(elementwise(lambda _, x: x, owner[0], value))
+            value = owned(fitted(owner[0], value))
         elif isinstance(owner, Vec):
             self.numbers.common_type(value)
         elif _holds(value, MEMORY):
@@ -161,6 +174,10 @@ class Assignment(Expressions):
             return self.branch(is_here, lambda: new, lambda: old)
 
         return rebuild(tree, [either(*each) for each in enumerate(parts)])
+
+
+def _sliced_rows(index: Any) -> bool:
+    return isinstance(index[0] if isinstance(index, tuple) else index, slice)
 
 
 def _not_assignable() -> Unsupported:

@@ -15,7 +15,7 @@ from typing import Any
 from gradwell.compiler import ir, maths, small
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import KernelError, Unsupported, describe
-from gradwell.compiler.fingerprint import as_python, is_array
+from gradwell.compiler.fingerprint import as_python, contents_of, is_array
 from gradwell.compiler.frontend import library, memory, text
 from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import (
@@ -155,6 +155,12 @@ class Expressions(ABC):
     def _implicit(self, tensor: Any) -> Array:
         array = self.outside.get(id(tensor))
         if array is None:
+            kind = type(tensor)
+            if not any(base.__module__.split(".")[0] in ("numpy", "gradwell") for base in kind.__mro__):
+                raise Unsupported(
+                    f"this is a {kind.__module__}.{kind.__name__}, which a kernel can't take.",
+                    "Pass a Gradwell tensor or a NumPy array: convert it with `np.asarray(...)`.",
+                )
             raise Unsupported(
                 "this array from outside the kernel isn't a tensor of numbers that stays between reads.",
                 "Pass it as an argument.",
@@ -268,6 +274,7 @@ class Expressions(ABC):
                 "Write a `for` statement instead.",
             )
         if not isinstance(sequence, tuple | list):
+            sequence = contents_of(sequence)
             require_data(sequence)
         if not isinstance(sequence, Collection):
             raise Unsupported(f"a kernel can't loop over {kind_of(sequence)}.", "Use a tuple or a `range`.")
@@ -319,7 +326,9 @@ class Expressions(ABC):
         for side in (left, right):
             if isinstance(side, Array | Chosen):
                 repair = (
-                    "Index it in a loop." if candidates(side)[0].ndim else "Read a 0-d tensor as `t[()]`."
+                    "Index it in a loop, or load a small one as a vec or a mat with `t[()]`."
+                    if candidates(side)[0].ndim
+                    else "Read a 0-d tensor as `t[()]`."
                 )
                 raise Unsupported("a kernel computes on single elements, not whole tensors.", repair)
         if (isinstance(left, Small) or isinstance(right, Small)) and operation in _ELEMENTWISE:
@@ -431,6 +440,8 @@ class Expressions(ABC):
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Chosen):
             return self.with_each(owner, lambda each: self.attribute(each, name))
+        if name in ("items", "keys", "values"):
+            owner = contents if isinstance(contents := contents_of(owner), dict) else owner
         if isinstance(owner, Small):
             if not hasattr(type(owner), name) or getattr(type(owner), name) is getattr(list, name, None):
                 own = sorted({*vars(type(owner)), *vars(Small)})
@@ -474,6 +485,8 @@ class Expressions(ABC):
         if isinstance(owner, Value) and owner.type.is_vector:
             lane = index if isinstance(index, Value) else range(owner.type.lanes)[index]
             return self.builder.extract(owner, self.numbers.index(lane))
+        if not isinstance(owner, Sequence | Mapping):
+            owner = contents_of(owner)
         if not isinstance(owner, Sequence | Mapping):
             raise Unsupported(
                 f"{kind_of(owner)} can't be indexed inside a kernel.", "Index a tensor or a tuple."

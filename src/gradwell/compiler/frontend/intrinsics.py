@@ -16,12 +16,23 @@ from gradwell.compiler import ir, language, maths, small
 from gradwell.compiler.builder import known
 from gradwell.compiler.debugging import allow_debugger, is_debugger
 from gradwell.compiler.errors import Unsupported
+from gradwell.compiler.fingerprint import contents_of
 from gradwell.compiler.frontend import draws, iterables, library, memory, text
 from gradwell.compiler.frontend.expressions import Expressions
-from gradwell.compiler.frontend.values import Array, Buffer, Chosen, Loop, leaves, owned, require_data
+from gradwell.compiler.frontend.values import (
+    Array,
+    Buffer,
+    Chosen,
+    Loop,
+    candidates,
+    is_number,
+    leaves,
+    owned,
+    require_data,
+)
 from gradwell.compiler.ir import Value
 from gradwell.compiler.small import scalars
-from gradwell.compiler.small.values import require
+from gradwell.compiler.small.values import require, require_condition
 from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64, scalar_type
@@ -143,7 +154,12 @@ _INTRINSICS.update(iterables.INTRINSICS)
 
 @_implements(len)
 def _len(evaluator: Expressions, sized: Any) -> Any:
+    sized = contents_of(sized)
+    if is_number(sized):
+        raise Unsupported("this is a single number, which has no length.", "Pass a tensor in its place.")
     if isinstance(sized, Array | Chosen):
+        if not all(each.ndim for each in candidates(sized)):
+            raise Unsupported("a 0-d tensor has no length.", "Read it as `t[()]`, or pass `t.reshape(1)`.")
         return evaluator.with_each(sized, lambda each: each.shape[0])
     require_data(() if isinstance(sized, tuple | list) else sized)
     return len(sized)
@@ -237,11 +253,19 @@ _INTRINSICS.update(
 
 
 def _substituted(function: Any, evaluator: Expressions, *arguments: Any, **keywords: Any) -> Any:
-    if not isinstance(function, np.ufunc) and _are_known(*arguments, *keywords.values()):
-        return function(*arguments, **keywords)
+    if isinstance(function, BuiltinFunctionType):
+        if _are_known(*arguments, *keywords.values()):
+            return function(*arguments, **keywords)
+    elif isinstance(function, np.ufunc) and function is not np.abs:
+        evaluator.numbers.common_type(*arguments)  # which refuses a vec
     return evaluator.call(library.SUBSTITUTES[function], *arguments, **keywords)
 
 
+def _numpy_cast(type: Type, evaluator: Expressions, x: Any) -> Value:
+    return _cast(type, evaluator, _integer(evaluator, x) if type.is_integer else x)
+
+
+_INTRINSICS.update({each: partial(_numpy_cast, type) for each, type in library.CASTS.items()})
 _INTRINSICS.update({each: partial(_substituted, each) for each in library.SUBSTITUTES})
 _INTRINSICS.update(
     {
@@ -283,6 +307,7 @@ _INTRINSICS.update(
 _INTRINSICS[small.shape_of] = lambda _, value: small.shape_of(value)
 _INTRINSICS[scalars.is_replay] = lambda evaluator: evaluator.keeps_rules
 _INTRINSICS[require] = lambda _, *arguments: require(*arguments)
+_INTRINSICS[require_condition] = lambda _, is_bool: require_condition(is_bool)
 _INTRINSICS[scalars.apply] = lambda evaluator, name, x: evaluator.call(
     getattr(maths, name), *evaluator.numbers.as_float(x)
 )

@@ -8,8 +8,9 @@ import numpy as np
 
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend.values import kind_of
-from gradwell.compiler.language import Number, instruction, maximum, minimum, type_of
+from gradwell.compiler.language import Number, instruction, maximum, minimum, select, type_of
 from gradwell.compiler.source import HOST_FUNCTIONS
+from gradwell.compiler.types import float32, float64, int32, int64
 
 
 def _dist(p: Sequence[Number], q: Sequence[Number]) -> Number:
@@ -43,6 +44,15 @@ def _sign(x: Number) -> Number:
     return 1 if x > 0 else -1 if x < 0 else x
 
 
+def _reciprocal(x: Number) -> Number:
+    return 1 / x if type_of(x).is_float else x * (abs(x) == 1)  # NumPy keeps an integer's type
+
+
+def _clip(a: Number, a_min: Number = None, a_max: Number = None) -> Number:
+    raised = a if a_min is None else maximum(a, a_min)
+    return raised if a_max is None else minimum(raised, a_max)
+
+
 def _rounding(name: str) -> Callable[[Number], Number]:
     return lambda x: instruction(name, x) if type_of(x).is_float else x
 
@@ -54,12 +64,21 @@ _NUMPY_NAMES = (
     *("isnan", "isinf", "isfinite", "degrees", "radians"),
 )
 
+# NumPy's own would make arrays of single numbers, so an interpreted kernel calls these too.
+ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {np.clip: _clip, np.where: select}
+CASTS = {np.float32: float32, np.float64: float64, np.int32: int32, np.int64: int64}
+
 # What a kernel calls in place of each. NumPy's take single numbers.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{math.dist: _dist, math.isclose: _isclose, math.gcd: _gcd, math.isqrt: _isqrt},
     **{getattr(np, name): getattr(math, name) for name in _NUMPY_NAMES},
     **{getattr(np, name): _rounding(name) for name in ("floor", "ceil", "trunc")},
     **{np.abs: abs, np.maximum: maximum, np.minimum: minimum, np.sign: _sign},
+    **{np.deg2rad: math.radians, np.rad2deg: math.degrees, np.power: pow, np.reciprocal: _reciprocal},
+    np.square: lambda x: x * x,
+    np.mod: lambda a, b: a % b,
+    np.rint: lambda x: instruction("round", x),
+    **ARRAY_FUNCTIONS,
 }
 
 _LOCAL_ARRAY = "For a small array, use `gw.vec.zero(n)` or `[0.0] * n`; for a large one, pass a tensor."
@@ -69,7 +88,6 @@ _REPAIRS = {
     **dict.fromkeys(("dot", "cross", "outer", "norm", "sum", "det", "inv", "svd", "matmul"), _VEC_METHOD),
     **dict.fromkeys(("array", "asarray", "tensor"), "Use `gw.vec(...)` or `gw.mat(...)`."),
     **dict.fromkeys(("rand", "random", "uniform", "normal", "randn"), "Use `gw.rand()` or `gw.randn()`."),
-    **dict.fromkeys(("float32", "float64", "int32", "int64"), "Convert with `float(...)` or `int(...)`."),
     **dict.fromkeys(("clip", "clamp"), "Use `min(max(x, low), high)`, or a vec's `.clamp(low, high)`."),
     **dict.fromkeys(("map", "filter"), "Use a list comprehension."),
     "eye": "Use `gw.mat.identity(n)`.",

@@ -8,7 +8,7 @@ from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.frontend.arithmetic import Arithmetic
 from gradwell.compiler.frontend.values import Array, Buffer, Loaded, Slot, is_number, kind_of, owned
 from gradwell.compiler.ir import Value
-from gradwell.compiler.small import MAX_SIZE, Mat, Vec, shape_of
+from gradwell.compiler.small import MAX_SIZE, Mat, Small, Vec, shape_of
 from gradwell.compiler.types import promote, uint64
 
 
@@ -78,7 +78,10 @@ def locate(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> tuple[Val
     if len(indices) != memory.ndim:
         raise Unsupported(
             f"this tensor is {memory.ndim}-d and takes as many integer indices, but got {len(indices)}.",
-            "Give an index for every axis. Only the last one or two may be left out, for a vec or a mat.",
+            "Give an index for every axis. Only the last one or two may be left out, for a vec or a mat."
+            if len(indices) < memory.ndim
+            else "Give one index for each axis. `gw.parallel(a, b)` is a grid that gives pairs, and has no "
+            "start: for that, loop over `gw.parallel(b - a)` and add `a`.",
         )
     if numbers.is_strict and any(numbers.common_type(each).is_bool for each in indices):
         raise Unsupported("a bool index is a mask, which a kernel can't take.", "Convert it with `int(...)`.")
@@ -100,6 +103,14 @@ def load(numbers: Arithmetic, memory: Buffer | Array, index: Any) -> Any:
     return value
 
 
+def _refuse_small(value: Any) -> None:
+    if isinstance(value, Small):
+        raise Unsupported(
+            f"a {kind_of(value)} doesn't fit one element. A tensor with more axes than indices gives one.",
+            "Check the tensors' shapes, and give an index for every axis; or take a component or `.sum()`.",
+        )
+
+
 def _element(numbers: Arithmetic, memory: Buffer | Array, offset: Value, value: Any) -> Value:
     """The value as the memory holds it, with a lane for each offset."""
     if isinstance(memory, Array) and memory.unwritable:
@@ -112,6 +123,7 @@ def _element(numbers: Arithmetic, memory: Buffer | Array, offset: Value, value: 
 def store(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, count: Any = None) -> None:
     if shape := _small_shape(numbers, memory, index):
         return _spread(shape, index, value, lambda at, part: store(numbers, memory, at, part))
+    _refuse_small(value)
     root, offset = locate(numbers, memory, index)
     value = _element(numbers, memory, offset, value)
     mask = None if count is None else numbers.builder.first_lanes(numbers.index(count), value.type.lanes)
@@ -121,6 +133,7 @@ def store(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, c
 def accumulate(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, distinct: bool) -> None:
     if shape := _small_shape(numbers, memory, index):
         return _spread(shape, index, value, lambda at, part: accumulate(numbers, memory, at, part, distinct))
+    _refuse_small(value)
     if memory.dtype.is_bool or (numbers.common_type(value).is_float and not memory.dtype.is_float):
         raise Unsupported(
             f"can't add {numbers.common_type(value)} into {memory.dtype} elements.",
@@ -134,5 +147,6 @@ def accumulate(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: A
 def subtract(numbers: Arithmetic, memory: Buffer | Array, index: Any, value: Any, distinct: bool) -> None:
     if shape := _small_shape(numbers, memory, index):
         return _spread(shape, index, value, lambda at, part: subtract(numbers, memory, at, part, distinct))
+    _refuse_small(value)
     wide_enough = numbers.common_type(value, Slot(memory.dtype))
     accumulate(numbers, memory, index, numbers.operate("neg", numbers.convert(value, wide_enough)), distinct)

@@ -16,7 +16,7 @@ from typing import Any
 from gradwell.compiler import ir, language
 from gradwell.compiler.builder import Builder
 from gradwell.compiler.errors import Unsupported
-from gradwell.compiler.frontend import syntax, text
+from gradwell.compiler.frontend import private, races, syntax, text
 from gradwell.compiler.frontend.aliasing import STALE
 from gradwell.compiler.frontend.control_flow import (
     BROKE,
@@ -33,14 +33,17 @@ from gradwell.compiler.frontend.library import uncallable
 from gradwell.compiler.frontend.subroutines import Subroutines
 from gradwell.compiler.frontend.values import (
     RESULT,
+    Array,
     Closure,
     Frame,
     Loop,
     Unset,
+    is_number,
     same,
 )
 from gradwell.compiler.ir import Value
 from gradwell.compiler.maths.derivatives import RULES
+from gradwell.compiler.small import Small
 from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, definition_of, kernel_body
 from gradwell.compiler.target import Target
 from gradwell.compiler.types import Type, int64
@@ -62,12 +65,6 @@ _INSTEAD_OF = {
     "raise": 'Give it a class and a message: `raise ValueError("text")`.',
 }
 
-_PRIVATE = Unset(
-    "would pass from one parallel iteration to another, or out of the loop.",
-    "Assign it inside the loop before reading it, or only fold values into it in one way: `v += x`, "
-    "`v *= x`, `v = min(v, x)` or `v = max(v, x)`, with the variable first.",
-)
-
 
 class Statements(ControlFlow):
     def __init__(
@@ -77,6 +74,7 @@ class Statements(ControlFlow):
         self._subroutines = subroutines
         self.keeps_rules = False  # whether the IR is to be differentiated
         self._call_depth = 0
+        self._tensor_parameters: dict[str, Array] = {}  # of the kernel itself
         self._closures: dict[FunctionType, Closure] = {}
 
     def call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -146,6 +144,8 @@ class Statements(ControlFlow):
             outer.file, name, outer.globals, outer, frozenset(syntax.assigned_names(body)), variables
         )
         frame.body = body
+        if not self._call_depth:
+            self._tensor_parameters = {key: x for key, x in arguments.items() if isinstance(x, Array)}
         self._call_depth += 1
         with self.in_frame(frame):
             if isinstance(definition, ast.Lambda):
@@ -189,6 +189,11 @@ class Statements(ControlFlow):
         match statement:
             case ast.Expr(value=value):
                 self.evaluate(value)
+            case ast.Assign(targets=[ast.Name(id=name) as target], value=node):
+                value = self.evaluate(self.fold(name, node) if name in self.frame.reducing else node)
+                if name in self._tensor_parameters and (is_number(value) or isinstance(value, Small)):
+                    self._refuse_lost_result(name, node)
+                self.assign(target, value)
             case ast.Assign(targets=[target], value=node):
                 self.assign(target, self.evaluate(node))
             case ast.Assign(targets=targets, value=node):
@@ -231,6 +236,19 @@ class Statements(ControlFlow):
                 keyword = ast.unparse(statement).split()[0].rstrip(":")
                 repair = _INSTEAD_OF.get(keyword, _STATEMENTS)
                 raise Unsupported(f"this use of `{keyword}` isn't supported inside a kernel.", repair)
+
+    def fold(self, name: str, value: ast.expr) -> ast.expr:
+        """The right side of a fold, as it is run."""
+        return syntax.with_variable_first(name, value)
+
+    def _refuse_lost_result(self, name: str, value: ast.expr) -> None:
+        is_kernel = self.numbers.is_strict and self._call_depth == 1 and not name.startswith("_")
+        if is_kernel and not syntax.is_used_besides(name, value, self.frame.body):
+            place = "i" if self._tensor_parameters[name].ndim else "()"
+            raise Unsupported(
+                f"this gives the name `{name}` a new value that is never read, and writes nothing.",
+                f"Write into the tensor: `{name}[{place}] = ...`.",
+            )
 
     def _check(self, condition: Any, exception: type, message: ast.expr | None) -> None:
         if exception not in _EXCEPTIONS:
@@ -381,12 +399,17 @@ class Statements(ControlFlow):
         operate, variables = self.numbers.operate, self.frame.variables
         names = self.assigned_names([statement])
         folds = {
-            name: syntax.reduction_of(name, [statement], self._is_built_in)
+            name: syntax.reduction_of(
+                name, [statement], self._is_built_in, isinstance(variables[name], Small)
+            )
             for name in names
             if name in variables
         }
         reductions = {name: fold for name, fold in folds.items() if fold}
-        variables.update({name: _PRIVATE for name in names if name not in reductions})
+        own, rebound = [name for name in names if name not in reductions], syntax.assigned_names([statement])
+        variables.update(
+            {name: private.at_start(variables.get(name, private.ENDED), name in rebound) for name in own}
+        )
         start, stop, step = axes[0]
         for _, size, _ in axes[1:]:
             stop = operate("mul", operate("max", stop, 0), operate("max", size, 0))
@@ -405,6 +428,7 @@ class Statements(ControlFlow):
         self.frame.reducing = reducing.union(reductions)
         body = self.carry(list(reductions), [index], run_flat)
         self._own_indices, self.frame.reducing = outer_indices, reducing
+        self.frame.variables.update(dict.fromkeys(own, private.ENDED))
         if loop.schedule == "threads" and body.names:
             raise Unsupported(
                 f"`{body.names[0]}` can't be reduced over tasks.", "Give each task a slot of scratch."
@@ -412,6 +436,8 @@ class Statements(ControlFlow):
         node = ir.For(
             self.builder.position, body.results, start, stop, step, body.initial, body.block, loop.schedule
         )
+        if self.numbers.is_strict:
+            races.refuse_certain_race(node)
         cost = None if loop.cost is None else self.numbers.convert(loop.cost, int64)
         combine = tuple(reductions[name] for name in body.names)
         self.builder.add(replace(node, reductions=combine, cost=cost, vectors=loop.vectors))

@@ -79,6 +79,18 @@ def is_read(name: str, body: Sequence[ast.AST]) -> bool:
     return False
 
 
+def is_used_besides(name: str, value: ast.expr, body: Sequence[ast.AST]) -> bool:
+    """Whether a tensor's variable is used for more than its sizes, and its elements in `value`."""
+    idle = {node.value for node in _walk([value]) if isinstance(node, ast.Subscript)}
+    for node in _walk(body, ()):
+        match node:
+            case ast.Call(func=ast.Name(id="len"), args=[owner]) | ast.Attribute(value=owner, attr="shape"):
+                idle.add(owner)
+            case ast.Name(id=found, ctx=ast.Load()) if found == name and node not in idle:
+                return True
+    return False
+
+
 def breaks(body: Sequence[ast.stmt]) -> list[ast.AST]:
     """The `break` statements that leave the loop with this body."""
     return [node for statement in body for node in _breaks_in(statement)]
@@ -104,7 +116,9 @@ def is_left_only_by_return(loop: ast.While) -> bool:
     return isinstance(loop.test, ast.Constant) and bool(loop.test.value) and not breaks(loop.body)
 
 
-def reduction_of(name: str, body: Sequence[ast.stmt], is_built_in: Callable[[str], bool]) -> str | None:
+def reduction_of(
+    name: str, body: Sequence[ast.stmt], is_built_in: Callable[[str], bool], is_small: bool
+) -> str | None:
     """The operation by which the body folds values into a variable, if that is all it does with it."""
     operations, mentions = set(), 0
     for node in _walk(body, ()):
@@ -115,17 +129,36 @@ def reduction_of(name: str, body: Sequence[ast.stmt], is_built_in: Callable[[str
                 operations.add(_AUGMENTED_REDUCTIONS.get(type(operator)))
                 mentions -= 1
             case ast.Assign(targets=[ast.Name(id=found)], value=value) if found == name:
-                operations.add(_folding_operation(name, value, is_built_in))
+                operations.add(_folding_operation(name, value, is_built_in, is_small))
                 mentions -= 2
     return operations.pop() if len(operations) == 1 and mentions == 0 else None
 
 
-def _folding_operation(name: str, value: ast.expr, is_built_in: Callable[[str], bool]) -> str | None:
+def _folding_operation(
+    name: str, value: ast.expr, is_built_in: Callable[[str], bool], is_small: bool
+) -> str | None:
     match value:
         case ast.BinOp(left=ast.Name(id=found), op=operator) if found == name:
             return _AUGMENTED_REDUCTIONS.get(type(operator))
         case ast.Call(func=ast.Name(id="fma"), args=[_, _, ast.Name(id=found)]) if found == name:
             return "add" if is_built_in("fma") else None
-        case ast.Call(func=ast.Name(id=function), args=[ast.Name(id=found), _]) if found == name:
+        case ast.Call(func=ast.Name(id=function), args=[_, _, *_] as operands) if any(
+            _is_name(each, name) for each in operands
+        ):
             return function if function in _CALLED_REDUCTIONS and is_built_in(function) else None
+        case ast.Call(func=ast.Attribute(value=owner, attr="minimum" | "maximum" as method)) if is_small:
+            return method if _is_name(owner, name) else None
     return None
+
+
+def _is_name(node: ast.expr, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def with_variable_first(name: str, value: ast.expr) -> ast.expr:
+    """`max(x, m)` as `max(m, x)`. In the first a NaN would wipe out whatever its lane had seen before."""
+    match value:
+        case ast.Call(func=ast.Name(id="min" | "max"), args=[first, *_]) if not _is_name(first, name):
+            operands = sorted(value.args, key=lambda each: not _is_name(each, name))
+            return ast.copy_location(ast.Call(value.func, operands, value.keywords), value)
+    return value

@@ -16,7 +16,7 @@ import numpy as np
 
 from gradwell.compiler.errors import Unsupported
 from gradwell.compiler.fingerprint import is_array
-from gradwell.compiler.language import Number, maximum, minimum, select
+from gradwell.compiler.language import Number, maximum, minimum, select, type_of
 from gradwell.compiler.small import decompositions
 from gradwell.compiler.small.scalars import apply, length
 
@@ -42,6 +42,24 @@ def require(holds: bool, needs: str, *values: Any) -> None:
     if not holds:
         shapes = " and ".join(str(shape) if shape else "a number" for shape in map(shape_of, values))
         raise ShapeError(f"{needs}, but got {shapes}.", "Check the sizes of the vecs and mats.")
+
+
+def require_condition(is_bool: bool) -> None:
+    if not is_bool:
+        raise ShapeError(
+            "the condition of `where` must be boolean.",
+            "The order is `a.where(condition, b)`. Make a condition of numbers with a comparison.",
+        )
+
+
+def _choose(condition: Number, if_true: Number, if_false: Number) -> Number:
+    require_condition(type_of(condition).is_bool)
+    return select(condition, if_true, if_false)
+
+
+def fitted(place: Any, value: Any) -> Any:
+    """A copy of the value in the shape of a place, which a number fills."""
+    return elementwise(lambda _, x: x, place, value)
 
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
@@ -132,7 +150,7 @@ class Small(list[Any]):
 
     def where(self, condition: Any, other: Any) -> Any:
         """Each component where the condition holds, and elsewhere `other`."""
-        return elementwise(select, condition, self, other)
+        return elementwise(_choose, condition, self, other)
 
     def any(self) -> Number:
         return any(self._components())
@@ -194,6 +212,9 @@ class Vec(Small):
     def __getitem__(self, index: Any) -> Any:
         return Vec(list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, fitted(self[index], value) if isinstance(index, slice) else value)
+
     @staticmethod
     def zero(n: int) -> Vec:
         return Vec([0.0] * n)
@@ -240,10 +261,14 @@ class Mat(Small):
         return (Mat if isinstance(j, slice) else Vec)([row[j] for row in self[i]])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(index, tuple):
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        if isinstance(rows, slice):
+            for row, part in zip(list(self)[rows], fitted(self[index], value)):
+                row[columns] = part
+        elif isinstance(index, tuple):
             self[operator.index(index[0])][index[1]] = value
         else:
-            super().__setitem__(operator.index(index), elementwise(lambda _, x: x, self[index], value))
+            super().__setitem__(operator.index(index), fitted(self[index], value))
 
     @staticmethod
     def zero(n: int, m: int | None = None) -> Mat:

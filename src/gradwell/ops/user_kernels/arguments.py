@@ -135,7 +135,11 @@ class Binder:
             arguments, keywords = bound.args, bound.kwargs
         operands: list[Any] = []
         objects: list[Any] = []
-        key = tuple([_take(value, operands, objects) for value in (*arguments, *keywords.values())])
+        try:
+            key = tuple([_take(value, operands, objects) for value in (*arguments, *keywords.values())])
+        except ValueError as error:
+            name = self._marked(arguments, keywords)[1][_Operand][len(operands)]
+            raise self._unshareable(f"`{name}`") from error
         needs = self._recall(key, objects)
         variant = needs.variants.get(_details(needs, operands)) if needs else None
         if variant is None:
@@ -143,8 +147,30 @@ class Binder:
             needs = self._examine(key, arguments, keywords, operands, objects)
             variant = needs.variants.get(_details(needs, operands)) or self._survey(needs, operands)
         for at in variant.outside:
-            _take(variant.needs.latest.reach.found[at].array, operands, objects)
+            try:
+                _take(variant.needs.latest.reach.found[at].array, operands, objects)
+            except ValueError as error:
+                raise self._unshareable(variant.names[len(operands)]) from error
         return variant, operands
+
+    def _unshareable(self, name: str) -> ValueError:
+        return ValueError(
+            f"`{self._function.__name__}` can't take {name}: a kernel's arrays can't have negative strides, "
+            "unaligned elements or a foreign byte order. Pass `np.array(a, a.dtype.name)`, which is a copy."
+        )
+
+    def _marked(
+        self, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, Any], dict[type, list[str]]]:
+        """The template of a call, and the names under each mark."""
+        code = self._function.__code__
+        labels = itertools.chain(code.co_varnames[: code.co_argcount], itertools.repeat("*args"))
+        names: dict[type, list[str]] = {_Operand: [], _Object: []}
+        template = (
+            tuple(_template(value, label, names) for value, label in zip(arguments, labels)),
+            tuple((name, _template(value, name, names)) for name, value in keywords.items()),
+        )
+        return template, names
 
     def _recall(self, key: Any, objects: list[Any]) -> _Needs | None:
         known = self._calls.get(key, [])
@@ -164,13 +190,7 @@ class Binder:
         operands: list[Any],
         objects: list[Any],
     ) -> _Needs:
-        code = self._function.__code__
-        labels = itertools.chain(code.co_varnames[: code.co_argcount], itertools.repeat("*args"))
-        names: dict[type, list[str]] = {_Operand: [], _Object: []}
-        template = (
-            tuple(_template(value, label, names) for value, label in zip(arguments, labels)),
-            tuple((name, _template(value, name, names)) for name, value in keywords.items()),
-        )
+        template, names = self._marked(arguments, keywords)
         roots = _fill(template, itertools.repeat(_Operand), objects)
         reach = reach_of(self._function, *roots, names=[*zip(names[_Object], objects)])
         needs = self._needs.setdefault((reach.digest, kinds_of(operands)), _Needs())

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 
 from gradwell.compiler.debugging import is_interpreting
 from gradwell.compiler.frontend.draws import NeedsTicket
+from gradwell.compiler.types import int64
 from gradwell.core import dtypes
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
@@ -20,7 +21,7 @@ from gradwell.ops.user_kernels.forms import Form
 from gradwell.ops.user_kernels.gradients import run_recorded
 from gradwell.ops.user_kernels.interpreter import InterpretedForm
 from gradwell.ops.user_kernels.listings import listing
-from gradwell.ops.user_kernels.overlaps import find_overlaps
+from gradwell.ops.user_kernels.overlaps import explain_overlap, find_overlaps
 from gradwell.ops.user_kernels.tickets import Drawing, with_ticket
 from gradwell.runtime.kernel import Kernel
 from gradwell.runtime.targets import current_target
@@ -84,14 +85,26 @@ class UserKernel:
         tensors = {at: operands[at] for at in form.arrays if at < len(operands)}
         for at, problem in find_overlaps(tensors, form.written):
             raise RuntimeError(
-                f"`{self.__name__}` writes {form.variant.names[at]}, which {problem}. Pass a clone."
+                f"`{self.__name__}` writes {explain_overlap(tensors, at, problem, form.variant.names)}"
             )
         if isinstance(form.variant, Drawing):
             operands.append(take_ticket(None))
-        if modes.grad_enabled and (needs := [at for at, each in tensors.items() if each.requires_grad]):
-            run_recorded(form, operands, tuple(needs), self.gradient_rule, form.run)
-        else:
-            form.run(operands)
+        try:
+            if modes.grad_enabled and (needs := [at for at, each in tensors.items() if each.requires_grad]):
+                run_recorded(form, operands, tuple(needs), self.gradient_rule, form.run)
+            else:
+                form.run(operands)
+        except OverflowError:
+            self._refuse_wide_integers(form.variant.names, operands)
+            raise
+
+    def _refuse_wide_integers(self, names: Sequence[str], operands: Sequence[Any]) -> None:
+        for name, number in zip(names, operands):
+            if type(number) is int and not int64.lowest <= number <= int64.highest:
+                raise OverflowError(
+                    f"`{self.__name__}`: a kernel's integers have 64 bits, and {name} needs more. "
+                    "Pass it as a float."
+                ) from None
 
     def _bind(
         self, arguments: Sequence[Any], keywords: dict[str, Any], make: type[Form], key: Any

@@ -30,6 +30,7 @@ class ExpressionTypes:
     definitions: dict[tuple[str, CodeType], Definition] = field(default_factory=dict)  # with their files
     # An expression whose type differs from one inlined call to another has None, and follows its operands.
     types: dict[ast.AST, Types] = field(default_factory=dict)
+    folds: dict[ast.AST, str] = field(default_factory=dict)  # the right side of each, with its variable
 
 
 def expression_types(function: FunctionType, signature: Sequence[Any], target: Target) -> ExpressionTypes:
@@ -70,6 +71,10 @@ class _Recorder(Statements):
             if self._found.types.setdefault(node, types) != types:
                 self._found.types[node] = None
         return value
+
+    def fold(self, name: str, value: ast.expr) -> ast.expr:
+        self._found.folds[value] = name
+        return super().fold(name, value)
 
     def carry(self, names: Sequence[str], indices: Sequence[Value], run: Callable[[], None]) -> CarriedBody:
         """A loop's body runs until its types settle, and only the last run counts."""

@@ -21,8 +21,8 @@ import numpy as np
 from gradwell.compiler import language
 from gradwell.compiler.debugging import is_debugger
 from gradwell.compiler.errors import describe
-from gradwell.compiler.fingerprint import globals_read
-from gradwell.compiler.frontend import Extras, draws
+from gradwell.compiler.fingerprint import contents_of, globals_read
+from gradwell.compiler.frontend import Extras, draws, library
 from gradwell.compiler.frontend.values import rebuild
 from gradwell.compiler.ir import Position
 from gradwell.compiler.source import HOST_FUNCTIONS, closure_values, kernel_body
@@ -49,6 +49,7 @@ from gradwell.ops.user_kernels.scalars import (
 from gradwell.runtime.launch import Launch
 
 _LEFT_ALONE = ("builtins.", "gradwell.compiler.", "gradwell.core.")  # values of classes from these modules
+_REPLACEABLE = (FunctionType, BuiltinFunctionType, type, type(np.clip))
 
 # It runs nothing. Dispatch does for it what it does before any write, such as telling autograd.
 _WRITE = Primitive("kernel", lambda *operands: (), lambda *operands: Launch(), results=(), updates=True)
@@ -61,7 +62,7 @@ class InterpretedForm(Form):
     def _codes(self) -> dict[tuple[str, CodeType], CodeType]:
         found = expression_types(self.variant.function, self.variant.arguments(self.signature), self.target)
         return {
-            (file, code): rewritten(code, definition, found.types)
+            (file, code): rewritten(code, definition, found)
             for (file, code), definition in found.definitions.items()
         }
 
@@ -150,6 +151,26 @@ class _Proxy:
         return str(self.__owner)
 
 
+class _Container(_Proxy):
+    """A container of `gw.nn`, whose items are as the kernel sees them."""
+
+    def __init__(self, run: _Run, owner: Any, name: str) -> None:
+        super().__init__(run, owner, name)
+        self.__contents = run.seen(contents_of(owner), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__contents[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.__contents)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self.__contents)
+
+    def __len__(self) -> int:
+        return len(self.__contents)
+
+
 class _Run:
     def __init__(self, default_float: Type, codes: Mapping[tuple[str, CodeType], CodeType]) -> None:
         self.real, self._codes = default_float, codes
@@ -158,6 +179,8 @@ class _Run:
         self._seen: dict[int, tuple[Any, Any]] = {}  # holds each value, so that no id is reused
         self._replacements: dict[Any, Any] = {
             **numeric_functions(default_float),
+            **library.ARRAY_FUNCTIONS,
+            **{each: partial(cast, default_float, types=repr(to)) for each, to in library.CASTS.items()},
             language.parallel: lambda *sizes: _Loop(partial(self._parallel, [max(int(n), 0) for n in sizes])),
             any: lambda items: any(list(items)),
             all: lambda items: all(list(items)),
@@ -203,11 +226,13 @@ class _Run:
         is_function = isinstance(value, FunctionType)
         if is_function and value in HOST_FUNCTIONS:
             return self._replacements.get(f"gw.{value.__name__}", value)
-        if isinstance(value, FunctionType | BuiltinFunctionType | type) and value in self._replacements:
+        if isinstance(value, _REPLACEABLE) and value in self._replacements:
             return self._replacements[value]
         home = f"{(value if is_function or isinstance(value, type) else type(value)).__module__}."
         if home.startswith(_LEFT_ALONE) and not isinstance(value, ModuleType):
             return value
+        if contents_of(value) is not value:
+            return _Container(self, value, name)
         return self._copy(value) if is_function else _Proxy(self, value, name)
 
     def _with_methods(self, record: type) -> type:

@@ -29,6 +29,17 @@ def find_overlaps(tensors: Mapping[int, Tensor], written: Sequence[int]) -> list
     return [pair for pair in found if pair[1]]
 
 
+def explain_overlap(tensors: Mapping[int, Tensor], at: int, problem: str, names: Sequence[str]) -> str:
+    """What completes "the kernel writes ...", for a problem that `find_overlaps` gave."""
+    if _find_overlap(tensors[at], []):
+        return f"{names[at]}, which {problem}. Pass a clone."
+    other = next(names[k] for k, each in tensors.items() if k != at and _find_overlap(tensors[at], [each]))
+    return (
+        f"{names[at]}, which {problem}, {other}. Pass disjoint slices, such as `u[t - 1], u[t]`, "
+        "or a clone of the one that is read."
+    )
+
+
 def _find_overlap(written: Tensor, others: Sequence[Tensor]) -> str:
     """What completes "this tensor ...". A graph that can't tell copies what is read, which is also right."""
     layout, near = written._layout, []

@@ -12,14 +12,13 @@ import __future__
 
 import ast
 import copy
-from collections.abc import Mapping
 from types import CodeType
 from typing import Any
 
-from gradwell.compiler.frontend.syntax import access_path
+from gradwell.compiler.frontend.syntax import access_path, with_variable_first
 from gradwell.compiler.source import Definition
 from gradwell.ops.user_kernels.elements import adding, deferring
-from gradwell.ops.user_kernels.expression_types import Types
+from gradwell.ops.user_kernels.expression_types import ExpressionTypes, Types
 
 # Globals of the rewritten code. No Python name has a space in it.
 CAST = "the cast"
@@ -29,9 +28,13 @@ HOOKS = {"the adding": adding, "the deferring": deferring, "the assertion": Asse
 _UNTYPED = ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.IfExp | ast.BoolOp
 
 
-def rewritten(code: CodeType, definition: Definition, types: Mapping[ast.AST, Types]) -> CodeType:
+def rewritten(code: CodeType, definition: Definition, found: ExpressionTypes) -> CodeType:
     tree = copy.deepcopy(definition)
-    _Rewriter({new: types.get(old) for old, new in zip(ast.walk(definition), ast.walk(tree))}).visit(tree)
+    pairs = list(zip(ast.walk(definition), ast.walk(tree)))
+    for old, new in pairs:
+        if old in found.folds and isinstance(new, ast.Call):
+            vars(new).update(vars(with_variable_first(found.folds[old], new)))
+    _Rewriter({new: found.types.get(old) for old, new in pairs}).visit(tree)
     # Inside a function that takes them as parameters, the closure's variables are free variables again.
     module: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
     if isinstance(tree, ast.FunctionDef):
