@@ -7,6 +7,10 @@ from typing import Any
 from gradwell.compiler.errors import Unsupported
 
 
+class Kernels:
+    exist = False  # until a user has made one, nothing need pay for reading the environment
+
+
 def is_interpreting() -> bool:
     return os.environ.get("GRADWELL_INTERPRET", "") not in ("", "0")
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradwell.core.autograd.nodes import AddingNode, Edge, Node, Saved, already_released, edge_of
+from gradwell.core.autograd.nodes import AddingNode, Edge, Node, Saved, already_released
 from gradwell.core.autograd.ownership import is_unshared
 from gradwell.core.autograd.regions import edges_leaving, layout_at
 from gradwell.core.autograd.views import CopySlices
@@ -148,15 +148,15 @@ class CapturedNode(Node):
 
     def __init__(
         self,
-        sources: Sequence[Tensor],
+        edges: Sequence[Edge | None],
         layouts: Sequence[Layout],
         programs: Callable[[Seeded], tuple[_Pullback, Program]],
         residuals: Sequence[Any],
         tapes: Any,
     ) -> None:
-        super().__init__([edge_of(each) for each in sources], layouts)
+        Node.__init__(self, edges, layouts)
         self.programs, self.tapes = programs, tapes
-        self.residuals: list[Any] | None = [
+        self.residuals: Sequence[Any] | None = residuals and [
             Saved(each) if isinstance(each, Tensor) else each for each in residuals
         ]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwell.compiler.debugging import is_interpreting
+from gradwell.compiler.debugging import Kernels, is_interpreting
 from gradwell.core.modes import modes
 from gradwell.core.notices import warn
 from gradwell.graph.cache import NO_GRAPH, GraphCache, sizes_of
@@ -27,7 +27,7 @@ _EXAMPLE_SIZE = 8  # for a size that a spec leaves open
 
 def _runs_eagerly() -> bool:
     """A graph is machine code throughout, so it has no place for an interpreted kernel."""
-    return modes.runs_eagerly or is_interpreting()
+    return modes.runs_eagerly or (Kernels.exist and is_interpreting())
 
 
 class _Shared:

@@ -12,7 +12,7 @@ from functools import cache
 from sys import getrefcount
 from typing import Any
 
-from gradwell.core.autograd.nodes import set_history
+from gradwell.core.autograd.nodes import edge_of, set_history
 from gradwell.core.autograd.rewinding import report
 from gradwell.core.autograd.views import check_writable, rewrite_history
 from gradwell.core.dispatch import apply
@@ -52,6 +52,7 @@ _HELPERS = (
     getrefcount,
     Tensor,
     new_tensor,
+    edge_of,
     set_history,
     rewrite_history,
     check_writable,
@@ -274,15 +275,20 @@ class _Builder:
             self._tensor_on(each.memory, each.layout) if isinstance(each, ir.Buffer) else self.name(each)
             for each in self.captured.residuals
         ]
-        sources, fixed = (
-            _listed(map(self.name, backward.sources)),
-            _listed(map(self.source.constant, (layouts, programs))),
-        )
-        lines.append(f"node = CapturedNode(({sources}), {fixed}({_listed(residuals)}), numbers)")
+        edges = _listed(map(self._edge, backward.sources))
+        fixed = _listed(map(self.source.constant, (layouts, programs)))
+        lines.append(f"node = CapturedNode(({edges}), {fixed}({_listed(residuals)}), numbers)")
         for at, each in enumerate(self.outcome.with_history):
             lines.append(
                 f"{'rewrite' if isinstance(each, Given) else 'set'}_history({self.name(each)}, node, {at})"
             )
+
+    def _edge(self, source: Any) -> str:
+        given = (
+            self.outcome.inputs[source.position] if isinstance(source, Given) and source.is_tensor else None
+        )
+        is_leaf = given is not None and given.requires_grad and given.is_leaf  # as the checks have found
+        return f"({self.name(source)}, 0)" if is_leaf else f"edge_of({self.name(source)})"
 
     def name(self, value: Any) -> str:
         """The expression for a part of the outcome."""

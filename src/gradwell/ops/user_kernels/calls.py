@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
-from gradwell.compiler.debugging import is_interpreting
+from gradwell.compiler.debugging import Kernels, is_interpreting
 from gradwell.compiler.frontend.draws import NeedsTicket
 from gradwell.compiler.types import int64
 from gradwell.core import dtypes
@@ -48,7 +48,7 @@ class UserKernel:
 
     def __init__(self, function: Callable[..., None], check_bounds: bool) -> None:
         self._binder = Binder(Kernel(function, is_users=True).function)
-        self._check_bounds = check_bounds
+        self._check_bounds, Kernels.exist = check_bounds, True
         self._forms: dict[tuple[Any, ...], Form] = {}
         self._plain_calls: dict[Any, _PlainCall] = {}
         functools.update_wrapper(self, function)
