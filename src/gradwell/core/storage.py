@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from gradwell.core.devices import Device, cpu, meta
 from gradwell.runtime.allocator import SizeClass, size_class
@@ -47,6 +47,11 @@ class ReadOnlyStorage(Storage):
     """Memory that its owner marked read-only. Dispatch refuses to write it."""
 
     __slots__ = ()
+    ever_made: ClassVar[list[bool]] = []  # until it has an item, a graph needn't look at each of its tensors
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.ever_made[:] = [True]
 
 
 class PooledStorage(Storage):

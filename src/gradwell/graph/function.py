@@ -82,7 +82,8 @@ class CapturedFunction:
         shared, function = self._shared, self.__wrapped__
         if modes.capture:
             return self._trace_inside(args, kwargs)
-        if not (shared.signature or shared.takes_arrays or shared.has_given_up or _runs_eagerly()):
+        is_special = shared.signature or shared.takes_arrays or shared.has_given_up
+        if not (is_special or modes.runs_eagerly or (Kernels.exist and is_interpreting())):
             result = shared.cache.run(function, args, kwargs, ())
             if type(result) is not Miss:
                 return result

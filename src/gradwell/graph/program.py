@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -35,16 +36,28 @@ from gradwell.runtime.targets import current_target
 MOST_PLANS = 128  # the programs that are kept of one graph, each for a set of sizes
 _KEPT_ARENA_BYTES = 256 << 10  # a larger one goes back to the allocator between calls, for others to use
 _FIRST_TAPE_BYTES, _MOST_TAPE_BYTES = 32 << 10, 16 << 20  # of one piece
+_FIRST_INPUT = driver.POSITION + 1  # its register
 _packed = WeakValueDictionary[Any, Storage]()  # a graph's programs share one packed copy of a weight
 
-# What one call has to itself: registers, the functions that fill them and run on them, and a kept arena.
-_Workspace = tuple["array[int]", Callable[..., None], Callable[[], None], Storage | None]
+
+@dataclass(slots=True)
+class _Workspace:
+    """What one call has to itself."""
+
+    registers: array[int]
+    fill: Callable[..., None]  # the registers of all inputs but the steady ones
+    drive: Callable[[], None]
+    arena: Storage | None  # unless it is too large to keep
+    steady: tuple[int, ...] = ()  # as the registers have them
 
 
 class Program:
-    """`run` takes a value for each input, and then the address of a new storage for each of `made`."""
+    """`run` takes a value for each input, and then the address of a new storage for each of `made`.
 
-    def __init__(self, body: ir.Body, sizes: Mapping[int, int]) -> None:
+    The first `steady` inputs are addresses that seldom change, as those of weights.
+    """
+
+    def __init__(self, body: ir.Body, sizes: Mapping[int, int], steady: int = 0) -> None:
         self.sized: Callable[[Layout], Layout] = (
             cache(partial(concrete, values=sizes)) if sizes else lambda each: each
         )
@@ -88,7 +101,8 @@ class Program:
         ]
         del code.table[:], self._launches
         self._drive = partial(_prepare_driver(code.only_calls).function, self._table.buffer_info()[0])
-        self._fill = struct.Struct(f"{kinds}{len(self.made)}n").pack_into  # "n" converts faster than "q"
+        self._steady = steady
+        self._fill = struct.Struct(f"{kinds[steady:]}{len(self.made)}n").pack_into  # "n" is faster than "q"
         self._new_arena, self._arena_register = storage_maker(cpu, self.arena_bytes), homes[None]
         self._spare: list[_Workspace] = []
         if body.prelude:
@@ -142,22 +156,25 @@ class Program:
 
     def run(self, *values: float) -> list[Any]:
         """Gives the outputs that are numbers, and then whatever holds the tapes that they may point into."""
-        return self.run_on(values)
+        return self.run_on(values[: self._steady], values[self._steady :])
 
-    def run_on(self, values: tuple[float, ...]) -> list[Any]:
-        """`run`, for a caller that has the tuple already."""
+    def run_on(self, steady: tuple[Any, ...], values: tuple[float, ...]) -> list[Any]:
+        """`run`, for a caller that has the tuples already."""
         try:
             workspace = self._spare.pop()
         except IndexError:
             workspace = self._new_workspace()
-        registers, fill, drive, arena = workspace
-        if arena is None:
+        registers = workspace.registers
+        if workspace.arena is None:
             arena = self._new_arena()
             registers[self._arena_register] = arena.address
-        fill(*values)
+        if steady != workspace.steady:
+            workspace.steady = steady
+            registers[_FIRST_INPUT : _FIRST_INPUT + len(steady)] = array("q", steady)
+        workspace.fill(*values)
         registers[driver.POSITION] = self._start
         try:
-            drive()
+            workspace.drive()
             failure = None
         except driver.KernelFailed as error:
             failure = error.args
@@ -177,8 +194,8 @@ class Program:
         if self.arena_bytes <= _KEPT_ARENA_BYTES:
             arena = self._new_arena()
             registers[self._arena_register] = arena.address
-        fill = partial(self._fill, registers, 8 * (driver.POSITION + 1))
-        return registers, fill, partial(self._drive, registers.buffer_info()[0]), arena
+        fill = partial(self._fill, registers, 8 * (_FIRST_INPUT + self._steady))
+        return _Workspace(registers, fill, partial(self._drive, registers.buffer_info()[0]), arena)
 
     def _resume(self, registers: array[int], end: int, tapes: list[Storage] | None = None) -> None:
         while registers[driver.POSITION] != end:

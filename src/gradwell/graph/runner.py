@@ -75,8 +75,8 @@ class _Source:
         self.namespace[f"c{id(value)}"] = value
         return f"c{id(value)}"
 
-    def miss_if(self, condition: str, subject: str, change: str) -> None:
-        self.lines.append(f"if {condition}: return {self.constant(Miss(subject, change))}")
+    def miss_if(self, condition: str, subject: str, change: str, depth: int = 0) -> None:
+        self.lines.append("    " * depth + f"if {condition}: return {self.constant(Miss(subject, change))}")
 
     def function(self) -> Callable[[tuple[Any, ...]], Any]:
         exec(compile("\n    ".join(["def run(found):", *self.lines]), "<graph call>", "exec"), self.namespace)
@@ -113,10 +113,16 @@ def _checks(captured: Captured, sizes: Mapping[int, int]) -> _Source:
             source.miss_if(f"(t{grad} := t{at}._grad) is None", f"{names[at]}.grad", "is now None")
     for tensor, name, each in zip(tensors, names, inputs):
         _check_tensor(source, tensor, name, each, sizes)
+    source.lines.append(f"if {source.constant(ReadOnlyStorage.ever_made)}:")
+    for tensor, name, each in zip(tensors, names, inputs):
+        if each.is_written:
+            source.miss_if(f"type({tensor}._storage) is ReadOnlyStorage", name, "is now read-only", depth=1)
+    source.lines.append("    pass")
     # The check of overlaps tells the others apart.
     alike = [name for name, each in zip(tensors, inputs) if each.overlaps or not each.is_written]
     if len(alike) > 1:
-        source.miss_if(f"len({{{_listed(alike)}}}) != {len(alike)}", "two tensors", "are now one")
+        are_one = " is ".join(alike) if len(alike) == 2 else f"len({{{_listed(alike)}}}) != {len(alike)}"
+        source.miss_if(are_one, "two tensors", "are now one")
     _check_overlaps(source, inputs, sizes)
     if any("input" in sorts_in(number) for number, _ in captured.assumptions.conditions.values()):
         pairs = _listed(f"{each.serial}: float({name})" for each, name in zip(captured.floats, floats))
@@ -146,8 +152,6 @@ def _check_tensor(source: _Source, tensor: str, name: str, wanted: Input, sizes:
             name,
             "now requires grad",
         )
-    if wanted.is_written:
-        source.miss_if(f"type({tensor}._storage) is ReadOnlyStorage", name, "is now read-only")
     if wanted.storage_seen:
         seen = f"({tensor}._address - {tensor}._storage.address, {tensor}._storage.size_in_bytes)"
         source.miss_if(f"{seen} != {wanted.storage_seen}", name, "lies elsewhere in its storage")
@@ -176,7 +180,9 @@ class _Builder:
 
     def __init__(self, captured: Captured, sizes: Mapping[int, int]) -> None:
         self.captured, self.outcome, self.sizes = captured, captured.outcome, sizes
-        self.program = Program(captured.optimized, sizes)
+        self.program = Program(
+            captured.optimized, sizes, sum(each.is_written for each in self.outcome.inputs)
+        )
         self.source = _checks(captured, sizes)
         self.names: dict[Any, str] = {}
         self.storages = {memory: f"s{at}" for at, memory in enumerate(self.program.made)}
@@ -195,10 +201,11 @@ class _Builder:
             f"t{at}._counter.version += 1" for at, each in enumerate(outcome.inputs) if each.counts_writes
         ]
         values = [
+            *(f"t{at}._address" for at, each in enumerate(outcome.inputs) if not each.is_written),
             *(f"f{at}" for at in range(len(self.captured.floats))),
             *(f"{each}.address" for each in self.storages.values()),
         ]
-        lines.append(f"numbers = {constant(self.program.run_on)}(written + read + ({_listed(values)}))")
+        lines.append(f"numbers = {constant(self.program.run_on)}(written, ({_listed(values)}))")
         for at, made in enumerate(outcome.made):
             self.names[made] = f"m{at}"
             making = f"m{at} = {self._tensor_on(made.memory, made.layout, made.offset, made.kind)}"
@@ -279,9 +286,11 @@ class _Builder:
         fixed = _listed(map(self.source.constant, (layouts, programs)))
         lines.append(f"node = CapturedNode(({edges}), {fixed}({_listed(residuals)}), numbers)")
         for at, each in enumerate(self.outcome.with_history):
-            lines.append(
-                f"{'rewrite' if isinstance(each, Given) else 'set'}_history({self.name(each)}, node, {at})"
-            )
+            name = self.name(each)
+            if isinstance(each, Made):  # it is new, so it has no retained gradient to hand on
+                lines += [f"{name}._node = node", f"{name}._output = {at}", f"{name}._requires_grad = True"]
+            else:
+                lines.append(f"{'rewrite' if isinstance(each, Given) else 'set'}_history({name}, node, {at})")
 
     def _edge(self, source: Any) -> str:
         given = (

@@ -139,6 +139,10 @@ class _Writer:
             self.fail_if(f"len({name}) != {len(node.keys)}")
             for key, item in zip(node.keys, node.items):
                 self.expect(f"{name}[{key!r}]", item)
+        elif node.is_members and all(type(key) is str for key in node.keys):
+            self.fail_if(f"[*{name}] != {self.constant([*node.keys])}")
+            for key, item in zip(node.keys, node.items):
+                self.expect(f"{name}[{key!r}]", item)
         else:
             self._unpack(first, node.keys)
             self._unpack(f"{name}.values()" if is_exact else f"{base}.values({name})", node.items)
