@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 import torch
 
@@ -6,6 +8,19 @@ torch.set_num_threads(1)  # its spinning threads would starve the other test pro
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="run the full sweeps instead of seeded samples")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sampled(n): without --sweep, only about one case in n runs")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_chosen(item):
+        mark = item.get_closest_marker("sampled")
+        return not mark or zlib.crc32(item.name.encode()) % mark.args[0] == 0
+
+    if not config.getoption("--sweep"):
+        items[:] = filter(is_chosen, items)
 
 
 @pytest.fixture

@@ -626,3 +626,12 @@ def test_threads_that_share_a_graph_never_share_a_gradient():
             assert list(pool.map(train, (1, 2, 3))) == [{(2, 1)}, {(4, 2)}, {(6, 3)}]
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_a_tensor_that_has_become_read_only_is_not_written():
+    double, array = gw.function(lambda x: x.mul_(2)), np.ones(3, "float32")
+    double(gw.from_numpy(array))
+    array.flags.writeable = False
+    with pytest.raises(RuntimeError, match="read-only"):
+        double(gw.from_numpy(array))
+    assert array.tolist() == [2, 2, 2]

@@ -52,6 +52,7 @@ def compare(row, captured, sample, dtype, layout="contiguous", strides=True):
     return True
 
 
+@pytest.mark.sampled(3)
 @every_row
 def test_values_and_gradients_match_eager(row, sweep):
     cases = [(usual_dtype(row), layout) for layout in (LAYOUTS if sweep else ["contiguous"])]
@@ -61,6 +62,7 @@ def test_values_and_gradients_match_eager(row, sweep):
     assert sum(compare(row, captured(), sample, *case) for sample in samples for case in cases)
 
 
+@pytest.mark.sampled(4)
 @every_row
 def test_named_sizes_give_what_eager_gives(row, sweep):
     """Every size above 1 gets a name, and equal sizes share one."""

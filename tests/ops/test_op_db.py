@@ -156,6 +156,7 @@ def check_sample(info, sample):
         check_gradients(info, sample, actual, expected, leaves)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.full_name)
 @pytest.mark.filterwarnings("ignore")
 def test_samples_agree_or_are_refused(info, sweep, record_property):

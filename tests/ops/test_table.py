@@ -65,14 +65,14 @@ def check_values(row, sample, dtype, **options):
 @every_row
 def test_values_match_pytorch_in_every_dtype(row, sweep):
     usual = "float32" if "float32" in row.dtypes else row.dtypes[-1]
-    others = choose(row, [dtype for dtype in row.dtypes if dtype != usual], 2, sweep)
+    others = choose(row, [dtype for dtype in row.dtypes if dtype != usual], 1, sweep)
     assert sum(check_values(row, sample, dtype) for dtype in (usual, *others) for sample in row.samples)
 
 
 @every_row
 def test_values_match_pytorch_in_every_layout(row, sweep):
     dtype = "float32" if "float32" in row.dtypes else row.dtypes[-1]
-    layouts = choose(row, LAYOUTS[1:], 2, sweep)
+    layouts = choose(row, LAYOUTS[1:], 1, sweep)
     assert sum(
         check_values(row, sample, dtype, layout=layout) for layout in layouts for sample in row.samples
     )
