@@ -7,6 +7,7 @@ from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gradwell import autograd as autograd
 from gradwell import cuda as cuda
@@ -32,6 +33,7 @@ from gradwell.core.modes import inference_mode as inference_mode
 from gradwell.core.modes import is_grad_enabled as is_grad_enabled
 from gradwell.core.modes import no_grad as no_grad
 from gradwell.core.modes import set_grad_enabled as set_grad_enabled
+from gradwell.core.namespaces import attribute_finder as _attribute_finder
 from gradwell.core.shapes import MemoryFormat as _MemoryFormat
 from gradwell.core.shapes import Size as Size
 from gradwell.core.shapes import channels_last as channels_last
@@ -59,6 +61,9 @@ from gradwell.serialization import load as load
 from gradwell.serialization import save as save
 
 __version__ = "0.1.0"
+
+if not _TYPE_CHECKING:  # to a type checker, it would make every misspelt name valid
+    __getattr__ = _attribute_finder(__name__)
 
 newaxis = None
 

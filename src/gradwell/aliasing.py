@@ -1,0 +1,69 @@
+"""Makes `torch` and its submodules mean Gradwell's, for `gradwell run`."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType, TracebackType
+from typing import Any
+
+import gradwell
+from gradwell.core.namespaces import COVERAGE, attribute_finder
+
+_FOLLOWED_VERSION = "2.13.0"
+# PyTorch has other things under some of these names.
+_LAYERS = {"aliasing", "cli", "compiler", "core", "graph", "kernels", "ops", "runtime"}
+
+
+class _Submodules:
+    """Finds and loads `torch.X` as the very module `gradwell.X`."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith("torch."):
+            return None
+        own = "gradwell" + name.removeprefix("torch")
+        try:
+            if own.split(".")[1] not in _LAYERS:
+                return ModuleSpec(name, self, loader_state=importlib.import_module(own))  # type: ignore[arg-type]
+        except ModuleNotFoundError as error:
+            if error.name != own:
+                raise
+        raise ModuleNotFoundError(f"No module named {name!r} in Gradwell. {COVERAGE}", name=name)
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
+        sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
+
+
+def stand_in_for_torch() -> None:
+    """Only `torch` itself is a module of its own, since scripts compare its version."""
+    torch, find = ModuleType("torch", gradwell.__doc__), attribute_finder("torch")
+    names = {name: each for name, each in vars(gradwell).items() if name[0] != "_" and name not in _LAYERS}
+    version = f"{_FOLLOWED_VERSION}+gradwell.{gradwell.__version__}"
+    spec = ModuleSpec("torch", None, is_package=True)
+    vars(torch).update(names, __version__=version, __path__=[], __spec__=spec, __getattr__=find)
+    sys.modules["torch"] = torch
+    sys.meta_path.insert(0, _Submodules())
+    report = sys.excepthook
+
+    def explain(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        """A `__getattr__` on `Tensor` would slow every operation, so the pointer is added here."""
+        if _is_about_gradwell(error) and COVERAGE not in str(error):
+            error.add_note(COVERAGE)
+        report(kind, error, traceback)
+
+    sys.excepthook = explain
+
+
+def _is_about_gradwell(error: BaseException) -> bool:
+    if isinstance(error, AttributeError):
+        owner = error.obj
+        home = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
+    else:
+        home = error.name or "" if isinstance(error, ImportError) else ""
+    return home.partition(".")[0] in ("gradwell", "torch")

@@ -1,0 +1,30 @@
+"""`gradwell run`: a PyTorch script, unchanged."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+_STAND_INS = Path(__file__).parent / "stand_ins"
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT names a module, as in `python -m`.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def run(is_module: bool, script: str, arguments: tuple[str, ...]) -> None:
+    """Run a Python script in which `import torch` gives Gradwell.
+
+    So it does in every process that the script starts, whether or not PyTorch is installed.
+    """
+    if not is_module and not os.path.exists(script):
+        raise click.BadParameter(f"{script!r} does not exist.", param_hint="SCRIPT")
+    click.echo("gradwell: `import torch` gives Gradwell in this run.", err=True)
+    paths = [str(_STAND_INS), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+    command = [sys.executable, "-m" if is_module else "--", script, *arguments]
+    if os.name == "nt":  # where `exec` returns to the shell at once
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(sys.executable, command, environment)

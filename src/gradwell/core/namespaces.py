@@ -1,0 +1,23 @@
+"""What a public module does with a name that it doesn't hold yet."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+COVERAGE = "The table in Gradwell's docs/coverage.md lists which of PyTorch's names there are."
+
+
+def attribute_finder(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`. It imports a submodule on first use, which keeps `import gradwell` quick."""
+
+    def find(name: str) -> Any:
+        if name.isidentifier() and not name.startswith("__") and hasattr(sys.modules[module], "__path__"):
+            try:
+                return importlib.import_module(f"{module}.{name}")
+            except ModuleNotFoundError as error:
+                if error.name != f"{module}.{name}":
+                    raise
+        raise AttributeError(f"module {module!r} has no attribute {name!r}. {COVERAGE}", name=name)
+
+    return find

@@ -1,0 +1,55 @@
+"""`gradwell run`, in an environment that has the real PyTorch too."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from click.testing import CliRunner
+
+from gradwell.cli import main
+
+
+def run(tmp_path, source, *arguments, script=("my script.py",)):
+    (tmp_path / "my script.py").write_text(textwrap.dedent(source))
+    command = [sys.executable, "-m", "gradwell", "run", *script, *arguments]
+    return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+
+
+def test_torch_is_gradwell_in_the_script_and_in_its_workers(tmp_path):
+    source = """
+        import multiprocessing, sys
+        import torch
+        import torch.nn.functional as F
+        from torch.nn import Linear
+        from torch.utils.checkpoint import checkpoint
+        import gradwell
+
+        def work(x):
+            return type(x).__module__, F.relu(x).tolist()
+
+        if __name__ == "__main__":
+            assert F is gradwell.nn.functional and Linear is torch.nn.Linear
+            assert torch.__version__.startswith("2.13") and not hasattr(torch, "ops")
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(*pool.apply(work, (torch.tensor([-1.0, 2.0]),)), sys.argv[1:])
+            print(torch.compile(lambda x: torch.relu(x) + 1)(torch.ones(1)).item())
+            sys.exit(3)
+    """
+    done = run(tmp_path, source, "--help", "-m", "a b")
+    assert done.stdout.splitlines() == ["gradwell.core.tensor [0.0, 2.0] ['--help', '-m', 'a b']", "2.0"]
+    assert (done.returncode, done.stderr) == (3, "gradwell: `import torch` gives Gradwell in this run.\n")
+
+
+@pytest.mark.parametrize(
+    "line", ["import torch.warp", "torch.warp", "from torch.nn import warp", "torch.ones(1).warp()"]
+)
+def test_a_missing_name_is_named_with_a_pointer_to_the_table(tmp_path, line):
+    done = run(tmp_path, f"import torch\n{line}", script=("-m", "my script"))
+    message = done.stderr[done.stderr.rindex("Error") :]
+    assert done.returncode == 1 and "warp" in message and message.count("docs/coverage.md") == 1
+
+
+def test_a_missing_script_is_refused():
+    result = CliRunner().invoke(main, ["run", "nowhere.py"])
+    assert result.exit_code == 2 and "'nowhere.py' does not exist" in result.output
