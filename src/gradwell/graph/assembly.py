@@ -194,9 +194,13 @@ class Assembler:
             if each is not None
         ]
         launch = self.lower(node)
-        if not launch.calls:
+        if not launch.calls and not launch.on_host:
             return
         values = [(self.address(each), int) if isinstance(each, ir.Ref) else each for each in given]
+        if launch.on_host:
+            scalars = [each if isinstance(each, tuple) else self.scalar(each) for each in values]
+            self.emit(driver.STOP, note=Hosted(launch.on_host, [(each, None) for each in scalars]))
+            return
         if node.primitive is CONVERT and values[0] == values[1]:
             return  # the plan has put the copy in the place of its source
         self._launch(launch, values, node.place)

@@ -1,7 +1,7 @@
 """A program: an optimised graph made ready for particular sizes, which runs as one native call.
 
-The driver comes back early only for what needs Python: printing, an error, more room for a loop's tape, or
-the direct form of a Winograd convolution that overflowed. It then goes on from where it was.
+The driver comes back early only for what needs Python: printing, a call of NumPy, an error, more room for a
+loop's tape, or the direct form of a Winograd convolution that overflowed. It then goes on from where it was.
 """
 
 from __future__ import annotations

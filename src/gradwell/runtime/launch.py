@@ -59,6 +59,7 @@ class Launch:
 
     calls: tuple[KernelCall, ...] = ()
     fallback: Callable[[], Launch] | None = None
+    on_host: Callable[..., None] | None = None  # Python that takes the values, in place of any calls
 
     def taking(self, *sources: Given | float) -> Launch:
         """The launch that passes these on to this one: values of its own, and fixed numbers."""
@@ -82,6 +83,8 @@ class Launch:
     @cached_property
     def function(self) -> Callable[..., None]:
         """The fastest way to run it. For a single plain call, that is the machine code itself."""
+        if self.on_host:
+            return self.on_host
         calls, fallback = self.calls, self.fallback and cache(self.fallback)
         if len(calls) == 1 and calls[0].sources is None and fallback is None:
             return calls[0].function
