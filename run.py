@@ -2,7 +2,7 @@
 
 python3 run.py demo [OPTIONS]        train a digit classifier
 python3 run.py test [OPTIONS]        run the tests; with --sweep, the full sweeps instead of samples
-python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py: matmul, training, kernels or startup
+python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py, such as training
 python3 run.py install EXTRAS        only install, with extras such as test,lint
 """
 
@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+BENCHMARKS = ("inference", "kernels", "matmul", "operations", "startup", "training")
 
 
 def install(extras: str) -> None:
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> int | str | None:
     if command == "test":
         install("test")
         return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *options], cwd=ROOT)
-    if command == "bench" and options and options[0] in ("matmul", "training", "kernels", "startup"):
+    if command == "bench" and options and options[0] in BENCHMARKS:
         install("bench")
         return subprocess.call([PYTHON, ROOT / "benchmarks" / f"{options[0]}.py", *options[1:]])
     if command == "install" and len(options) == 1:
