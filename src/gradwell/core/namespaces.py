@@ -21,3 +21,10 @@ def attribute_finder(module: str) -> Callable[[str], Any]:
         raise AttributeError(f"module {module!r} has no attribute {name!r}. {COVERAGE}", name=name)
 
     return find
+
+
+def forget_modules(names: dict[str, Any], package: str) -> None:
+    """Drop the submodules that `from package import *` brought, which would hide public ones."""
+    for name, each in list(names.items()):
+        if each is sys.modules.get(f"{package}.{name}", names):
+            del names[name]
