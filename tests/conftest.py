@@ -3,11 +3,14 @@ import zlib
 import pytest
 import torch
 
+from tests.op_db_summary import pytest_terminal_summary as pytest_terminal_summary
+
 torch.set_num_threads(1)  # its spinning threads would starve the other test processes
 
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="run the full sweeps instead of seeded samples")
+    parser.addoption("--float32", action="store_true", help="sweep op_db in float32 alone")
 
 
 def pytest_configure(config):

@@ -1,12 +1,14 @@
 """Every operation that Gradwell has, on the samples of PyTorch's own operator database.
 
 A sample must agree in value and gradient, or raise NotImplementedError. The suite takes a few float32 samples
-of each entry; `--sweep` takes every sample in every dtype.
+of each entry; `--sweep` takes every sample in every dtype, or with `--float32` in that alone, and ends with a
+count of the entries that agree.
 """
 
 import random
 import types
 import warnings
+from collections import Counter
 from functools import reduce
 
 import numpy as np
@@ -22,7 +24,7 @@ from tests.oracle import assert_matches, to_numpy
 # Their values are random or uninitialised, so only shapes and dtypes are compared.
 UNPREDICTABLE = (
     "empty", "new_empty", "rand", "normal", "uniform", "bernoulli", "multinomial", "exponential",
-    "nn.functional.dropout",
+    "cauchy", "geometric", "log_normal", "nn.functional.dropout",
 )  # fmt: skip
 
 
@@ -61,11 +63,18 @@ def supported_dtypes(info):
     return [name for name in ALL if getattr(torch, name) in info.supported_dtypes("cpu")]
 
 
-ENTRIES = [
-    info
-    for info in op_db
-    if supported_dtypes(info) and callable(find(gw, info.name) or getattr(gw.Tensor, info.name, None))
-]
+def usual_dtype(info):
+    supported = supported_dtypes(info)
+    return "float32" if "float32" in supported else supported[-1]
+
+
+def is_present(info):
+    """A sampler such as `uniform` exists only as the method `uniform_`."""
+    name = info.name if find(torch, info.name) or not info.inplace_variant else info.name + "_"
+    return callable(find(gw, name) or getattr(gw.Tensor, name, None))
+
+
+ENTRIES = [info for info in op_db if supported_dtypes(info) and is_present(info)]
 
 
 class Foreign(Exception):
@@ -137,6 +146,19 @@ def check_order(name, sample, actual, expected):
     assert not indices[0].ndim or indices[0].sort(dim).values.diff(dim=dim).all()
 
 
+def check_choice(sample, actual, expected):
+    """Any of several equal elements may be the one whose index is given."""
+    position = 1 if sample.args and type(expected).__name__ == "kthvalue" else 0
+    dim = sample.args[position] if len(sample.args) > position else -1
+    assert_matches(actual.values, expected.values)
+    indices = torch.from_numpy(to_numpy(actual.indices))
+    assert indices.shape == expected.indices.shape
+    picked = sample.input.gather(
+        dim, indices if indices.ndim == sample.input.ndim else indices.unsqueeze(dim)
+    )
+    assert torch.equal(picked.view_as(expected.values), expected.values)
+
+
 def check_sample(info, sample):
     leaves = []
     arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), leaves)
@@ -151,6 +173,8 @@ def check_sample(info, sample):
         and not sample.kwargs.get("stable")
     ):
         check_order(info.name, sample, actual, expected)
+    elif info.name in ("kthvalue", "mode") and not sample.input.is_floating_point():
+        check_choice(sample, actual, expected)
     else:
         assert_matches(actual, expected)
         check_gradients(info, sample, actual, expected, leaves)
@@ -159,10 +183,11 @@ def check_sample(info, sample):
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.full_name)
 @pytest.mark.filterwarnings("ignore")
-def test_samples_agree_or_are_refused(info, sweep, record_property):
-    supported = supported_dtypes(info)
-    agreed = refused = 0
-    for name in supported if sweep else ["float32"] if "float32" in supported else supported[-1:]:
+def test_samples_agree_or_are_refused(info, sweep, record_property, pytestconfig):
+    takes_all = sweep and not pytestconfig.getoption("--float32")
+    agreed, refused = Counter(), Counter()
+    record_property("op_db entry", info.full_name)
+    for name in supported_dtypes(info) if takes_all else [usual_dtype(info)]:
         dtype = getattr(torch, name)
         torch.manual_seed(0)
         samples = list(
@@ -171,13 +196,13 @@ def test_samples_agree_or_are_refused(info, sweep, record_property):
         for sample in samples if sweep else random.Random(0).sample(samples, min(len(samples), 4)):
             try:
                 check_sample(info, sample)
-                agreed += 1
+                agreed[name] += 1
             except (Foreign, NotImplementedError):
-                refused += 1
+                refused[name] += 1
             except Exception as error:
                 error.add_note(f"{name}: {sample.summary()}")
                 raise
-    record_property("samples", (agreed, refused))
+    record_property("samples", (agreed[usual_dtype(info)], refused[usual_dtype(info)]))
     assert agreed + refused
 
 

@@ -1,7 +1,7 @@
 """Makes operations into methods of `Tensor`. `scripts/declare_methods.py` declares them for editors."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -94,6 +94,15 @@ def explain_non_tensors(namespace: dict[str, Any]) -> None:
 def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     """The result, or the `out=` argument once the result is written into it."""
     return result if out is None else out._take_result(result)
+
+
+def deliver_each(results: Sequence[Tensor], out: Sequence[Tensor] | None) -> tuple[Tensor, ...]:
+    """`deliver` for an operation with several results, whose `out=` has a tensor for each."""
+    if out is None:
+        return tuple(results)
+    if isinstance(out, Tensor) or len(out) != len(results):
+        raise TypeError(f"`out` must be a tuple of {len(results)} tensors, one for each result.")
+    return tuple(map(deliver, results, out))
 
 
 def numpy_keywords(function: Function) -> Function:
