@@ -17,6 +17,7 @@ from gradwell import nn as nn
 from gradwell import optim as optim
 from gradwell import serialization as serialization
 from gradwell import utils as utils
+from gradwell.backends.settings import *
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device
@@ -34,6 +35,7 @@ from gradwell.core.modes import is_grad_enabled as is_grad_enabled
 from gradwell.core.modes import no_grad as no_grad
 from gradwell.core.modes import set_grad_enabled as set_grad_enabled
 from gradwell.core.namespaces import attribute_finder as _attribute_finder
+from gradwell.core.namespaces import forget_modules as _forget_modules
 from gradwell.core.shapes import MemoryFormat as _MemoryFormat
 from gradwell.core.shapes import Size as Size
 from gradwell.core.shapes import channels_last as channels_last
@@ -64,6 +66,8 @@ __version__ = "0.1.0"
 
 if not _TYPE_CHECKING:  # to a type checker, it would make every misspelt name valid
     __getattr__ = _attribute_finder(__name__)
+
+_forget_modules(globals(), "gradwell.ops")
 
 newaxis = None
 

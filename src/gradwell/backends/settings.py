@@ -2,6 +2,12 @@
 
 from types import SimpleNamespace
 
+__all__ = [
+    "are_deterministic_algorithms_enabled", "get_float32_matmul_precision",
+    "is_deterministic_algorithms_warn_only_enabled", "set_float32_matmul_precision",
+    "use_deterministic_algorithms",
+]  # fmt: skip
+
 _asked = SimpleNamespace(precision="highest", deterministic=False, warn_only=False)
 
 
