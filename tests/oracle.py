@@ -1,5 +1,6 @@
 """Comparisons with PyTorch."""
 
+import ml_dtypes
 import numpy as np
 import torch
 
@@ -7,9 +8,13 @@ import gradwell as gw
 
 # Relative and absolute. The absolute part is scaled by the largest expected value, since sums cancel.
 TOLERANCES = {"float32": (2e-5, 1e-5), "float64": (1e-10, 1e-11)}
+TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
+TOLERANCES |= {"float16": (2.0**-9, 2.0**-10), "bfloat16": (2.0**-6, 2.0**-7)}  # two roundings
 
 
 def to_numpy(tensor):
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return tensor.numpy(force=True)
 
 
@@ -35,6 +40,8 @@ def assert_matches(actual, expected, strides=False):
         assert steps[0] == steps[1]
     if wanted.dtype.name in TOLERANCES:
         relative, absolute = TOLERANCES[wanted.dtype.name]
+        if wanted.itemsize == 2:
+            got, wanted = got.astype(np.float32), wanted.astype(np.float32)
         scale = np.clip(np.abs(wanted[np.isfinite(wanted)]).max(initial=0), 1, 100)
         np.testing.assert_allclose(got, wanted, rtol=relative, atol=absolute * scale)
     else:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gradwell.core.autograd.kept import announce_write
 from gradwell.core.autograd.recording import record, record_write
+from gradwell.core.emulation import emulator_for
 from gradwell.core.modes import modes
 from gradwell.core.plans import make_plan
 from gradwell.core.primitive import Primitive
@@ -49,7 +50,11 @@ def apply(
                 arguments.append(operand)
     if is_tracked and primitive.derivatives is None and primitive.definition is not None and not into:
         return primitive.definition(*operands, **primitive.keywords(parameters))
-    plan = primitive.plans.get(tuple(key)) or make_plan(primitive, tuple(key))
+    plan = primitive.plans.get(tuple(key))
+    if plan is None:
+        if emulate := emulator_for(primitive, operands, parameters, into):
+            return emulate(primitive, operands, parameters, into)
+        plan = make_plan(primitive, tuple(key))
     if into:
         return _write(primitive, operands, parameters, into, plan, arguments, is_tracked)
     result = plan(operands, arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from gradwell.compiler import types
@@ -15,15 +16,27 @@ Scalar = bool | int | float
 class DType:
     """The type of a tensor's elements, such as `gw.float32`. There is one instance of each."""
 
-    def __init__(self, element: types.Type) -> None:
-        self.element = element  # as kernels know it
-        self.name = repr(element)
-        self.numpy: np.dtype[Any] = np.dtype(self.name)
-        self.itemsize = element.itemsize
-        self.is_floating_point = element.is_float
-        self.is_signed = element.kind in ("int", "float")
-        self.is_complex = False
-        self.category = 2 if element.is_float else int(element.is_integer)  # bool, integer, float
+    def __init__(self, name: str, element: types.Type | None = None) -> None:
+        self.name = name
+        self.element = element or types.SCALAR_TYPES[name]  # what kernels compute it, or its parts, in
+        self.numpy: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        self.itemsize = self.numpy.itemsize
+        self.is_half = self.itemsize < self.element.itemsize
+        self.is_complex = self.itemsize > self.element.itemsize
+        self.family = "half" if self.is_half else "complex" if self.is_complex else None  # see `emulation`
+        self.is_differentiable = self.element.is_float
+        self.is_floating_point = self.element.is_float and not self.is_complex
+        self.is_signed = self.element.kind in ("int", "float")
+        # bool, integer, float, complex
+        self.category = 2 + self.is_complex if self.element.is_float else int(self.element.is_integer)
+
+    def to_real(self) -> DType:
+        """The dtype of a complex number's parts. Any other dtype is its own."""
+        return DTYPES[repr(self.element)] if self.is_complex else self
+
+    def to_complex(self) -> DType:
+        """The smallest complex dtype that this one promotes to."""
+        return complex128 if self.element is types.float64 else complex64
 
     def __repr__(self) -> str:
         return f"gradwell.{self.name}"
@@ -33,8 +46,13 @@ class DType:
 
 
 _NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
-DTYPES = {name: DType(types.SCALAR_TYPES[name]) for name in _NAMES}
+DTYPES = {name: DType(name) for name in _NAMES}
 boolean, uint8, int8, int16, int32, int64, float32, float64 = DTYPES.values()
+float16, bfloat16 = DType("float16", types.float32), DType("bfloat16", types.float32)
+complex64, complex128 = DType("complex64", types.float32), DType("complex128", types.float64)
+DTYPES.update({each.name: each for each in (float16, bfloat16, complex64, complex128)})
+
+COMPLEX_NUMBERS = (complex, np.complexfloating)
 
 _default = float32
 default_dtype_listeners: list[Callable[[], None]] = []
@@ -47,11 +65,11 @@ def named(name: str) -> DType:
 
 
 def as_dtype(dtype: Any) -> DType:
-    """A `dtype=` argument, which may also be Python's `bool`, `int` or `float`."""
+    """A `dtype=` argument, which may also be Python's `bool`, `int`, `float` or `complex`."""
     if isinstance(dtype, DType):
         return dtype
-    if dtype is bool or dtype is int or dtype is float:
-        return {bool: boolean, int: int64, float: float64}[dtype]
+    if dtype is bool or dtype is int or dtype is float or dtype is complex:
+        return {bool: boolean, int: int64, float: float64, complex: complex128}[dtype]
     raise TypeError(f"dtype must be one of Gradwell's, such as gw.float32, and not {dtype!r}.")
 
 
@@ -79,14 +97,18 @@ def dtype_of_number(kind: type) -> DType:
         return int64
     if issubclass(kind, float | np.floating):
         return _default
-    if issubclass(kind, complex | np.complexfloating):
-        raise NotImplementedError("Complex numbers aren't supported.")
+    if issubclass(kind, COMPLEX_NUMBERS):
+        return _default.to_complex()
     raise TypeError(f"Expected a tensor or a number, but got {kind.__name__}.")
 
 
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that can stand for both."""
-    return DTYPES[repr(types.promote(type1.element, type2.element))]
+    lower, higher = (type1, type2) if type1.category <= type2.category else (type2, type1)
+    if type1 is type2 or lower.category < 2 <= higher.category:
+        return higher
+    promoted = DTYPES[repr(types.promote(type1.element, type2.element))]
+    return promoted.to_complex() if higher.is_complex else promoted
 
 
 def can_cast(from_: DType, to: DType) -> bool:
@@ -98,10 +120,10 @@ class finfo:
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: DType | None = None) -> None:
-        dtype = as_dtype(type or _default)
+        dtype = as_dtype(type or _default).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo needs a floating-point dtype, not {dtype}. Use iinfo for integers.")
-        info = np.finfo(dtype.numpy)
+        info = ml_dtypes.finfo(dtype.numpy)
         self.dtype, self.bits = dtype.name, info.bits
         self.eps, self.min, self.max = float(info.eps), float(info.min), float(info.max)
         self.tiny = self.smallest_normal = float(info.tiny)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from gradwell.core.devices import Device
-from gradwell.core.dtypes import DType
+from gradwell.core.dtypes import DType, int16
 from gradwell.core.shapes import Ints, MemoryFormat, Size, dense_strides, format_order, memory_order
 from gradwell.runtime.kernel import Late
 
@@ -81,7 +81,25 @@ class Layout:
     @cached_property
     def buffer(self) -> Late:
         """What stands for this tensor's memory when a kernel is prepared."""
+        if self.dtype.family:
+            raise NotImplementedError(f"This operation is not implemented for {self.dtype.name}.")
         return Late(self.dtype.element.pointer)
+
+    def retyped(self, dtype: DType) -> Layout:
+        return strided(self.shape, self.strides, dtype, self.device)
+
+    def as_bits(self) -> Layout:
+        """For a kernel that only moves elements: int16 in place of a 16-bit float."""
+        return self.retyped(int16) if self.dtype.is_half else self
+
+    def part(self) -> Layout:
+        """The real parts of a complex tensor, or, half an element further on, its imaginary parts."""
+        return strided(self.shape, [2 * each for each in self.strides], self.dtype.to_real(), self.device)
+
+    def pairs(self) -> Layout:
+        """A complex tensor as a real one, with the two parts along a new last dimension."""
+        part = self.part()
+        return part.viewed((*part.shape, 2), (*part.strides, 1))
 
     def broadcast_strides(self, shape: Sequence[int]) -> Ints:
         """The strides that stretch this to `shape`."""

@@ -32,6 +32,8 @@ from gradwell.runtime.launch import Launch
 
 Derivative = Callable[..., Any]
 
+EVERY_FAMILY = frozenset({"half", "complex"})
+
 
 class Primitive:
     """One operation. A family of operations is a subclass that supplies `infer` and `lower`.
@@ -46,7 +48,11 @@ class Primitive:
         which dispatch copies first unless the call is in place; in place, it may change as many of the first
         operands as `into` names. The builder and the launch get no results.
     prints: its kernel prints, so a graph runs it at every call, whether or not anything reads its results.
+    moves_only: its builder takes every dtype, since it only moves elements. Other primitives get float16,
+        bfloat16 and complex numbers from `emulation.py`, and their builders never see those.
     """
+
+    takes_natively: frozenset[str] = frozenset()  # families of dtypes
 
     def __init__(
         self,
@@ -60,6 +66,7 @@ class Primitive:
         definition: Callable[..., Any] | None = None,
         updates: bool = False,
         prints: bool = False,
+        moves_only: bool = False,
         named_by: Callable[..., Any] | None = None,
     ) -> None:
         self.name = name
@@ -71,6 +78,8 @@ class Primitive:
         self.definition = definition
         self.updates = updates
         self.prints = prints
+        if moves_only:
+            self.takes_natively = EVERY_FAMILY
         arguments = inspect.signature(named_by or infer).parameters.values()
         self.operand_names = tuple(each.name for each in arguments if each.kind is not each.KEYWORD_ONLY)
         self.parameter_names = tuple(each.name for each in arguments if each.kind is each.KEYWORD_ONLY)
@@ -100,6 +109,8 @@ class View(Primitive):
     and the view starts `position * stride` elements on. Dispatch refuses a view that leaves its storage.
     Without a derivative, the result has no history and autograd doesn't know it as a view.
     """
+
+    takes_natively = EVERY_FAMILY
 
     def __init__(self, name: str, infer: Callable[..., Any], derivative: Derivative | None) -> None:
         super().__init__(name, infer, None, [derivative, None], differentiable=int(derivative is not None))

@@ -175,9 +175,9 @@ class Tensor(TensorMethods):
                 raise RuntimeError(
                     "You can only change requires_grad flags of leaf variables. Use `detach()`."
                 )
-        elif requires_grad and not self.is_floating_point():
+        elif requires_grad and not self.dtype.is_differentiable:
             raise RuntimeError(
-                f"Only floating-point tensors can require gradients, and this is {self.dtype}."
+                f"Only floating-point and complex tensors can require gradients, and this is {self.dtype}."
             )
         else:
             self._requires_grad = requires_grad
@@ -239,7 +239,7 @@ class Tensor(TensorMethods):
     def data(self, data: Tensor) -> None:
         if not isinstance(data, Tensor):
             raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}.")
-        if self.requires_grad and not data.is_floating_point():
+        if self.requires_grad and not data.dtype.is_differentiable:
             raise RuntimeError(
                 f"A tensor that requires gradients needs floating-point data, not {data.dtype}."
             )

@@ -17,6 +17,7 @@ import numpy as np
 from gradwell.core.autograd.nodes import next_number
 from gradwell.core.autograd.recording import record, record_write
 from gradwell.core.dispatch import Call, apply
+from gradwell.core.emulation import emulator_for
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.plans import infer_call, mark_as_view
@@ -237,7 +238,9 @@ class Trace:
         )
         if is_tracked and primitive.derivatives is None and primitive.definition is not None and not into:
             return primitive.definition(*operands, **primitive.keywords(parameters))
-        inferred = self._infer(primitive, operands, parameters, into)
+        if emulate := emulator_for(primitive, operands, parameters, into):
+            return emulate(primitive, operands, parameters, into)
+        inferred = self.infer(primitive, operands, parameters, into)
         if into:
             return self._write(primitive, operands, parameters, into, is_tracked)
         if isinstance(primitive, View):
@@ -248,7 +251,7 @@ class Trace:
             record(primitive, operands, parameters, result)
         return result
 
-    def _infer(
+    def infer(
         self,
         primitive: Primitive,
         operands: Sequence[Any],

@@ -5,11 +5,14 @@ A file's `__all__` is what `gradwell` exports from it. `nn.functional` picks its
 
 from gradwell.ops import attach as _attach
 from gradwell.ops import autograd_methods as autograd_methods
+from gradwell.ops import complex_rules as complex_rules
 from gradwell.ops import pickling as pickling
+from gradwell.ops import widening as widening
 from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *
 from gradwell.ops.attention import *
 from gradwell.ops.comparison import *
+from gradwell.ops.complex_parts import *
 from gradwell.ops.convolution import *
 from gradwell.ops.copying import *
 from gradwell.ops.creation import *
@@ -31,6 +34,7 @@ from gradwell.ops.ranges import *
 from gradwell.ops.rearranging import *
 from gradwell.ops.recurrent import *
 from gradwell.ops.reductions import *
+from gradwell.ops.reinterpreting import *
 from gradwell.ops.scans import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *

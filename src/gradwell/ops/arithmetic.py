@@ -137,7 +137,7 @@ def _sum_call(
             raise TypeError("alpha must be a number. Multiply by the tensor instead.")
         alpha = alpha.item()
     dtype = result_type(input, other)
-    if dtype_of_number(type(alpha)).is_floating_point and not dtype.is_floating_point:
+    if dtype_of_number(type(alpha)).is_floating_point and not dtype.is_differentiable:
         raise RuntimeError(f"For {dtype.name} tensors, alpha must not be a float, and it is {alpha}.")
     return ADD_SCALED, (input, other, bool(alpha) if dtype is boolean else alpha * sign)
 
@@ -192,9 +192,9 @@ def div_(input: Tensor, other: Operand, *, rounding_mode: str | None = None) -> 
 
 def _power_call(input: Operand, exponent: Operand) -> tuple[Primitive, tuple[Operand, ...]]:
     if isinstance(input, Tensor) and isinstance(exponent, int | float):
-        if input.is_floating_point() and exponent in _FIXED_POWERS:
+        if input.dtype.is_differentiable and exponent in _FIXED_POWERS:
             return _FIXED_POWERS[exponent], (input,)
-        if exponent < 0 and not result_type(input, exponent).is_floating_point:
+        if exponent < 0 and not result_type(input, exponent).is_differentiable:
             raise RuntimeError(
                 f"Integers to negative integer powers are not allowed, and this one is {exponent}."
             )

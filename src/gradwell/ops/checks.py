@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwell.core.dtypes import DType, Scalar, dtype_of_number
+from gradwell.core.dtypes import DType, Scalar, dtype_of_number, finfo
 from gradwell.core.layout import Layout
 from gradwell.core.shapes import Symbolic
 
@@ -32,12 +32,17 @@ def require_floats(name: str, first: Layout, *others: Layout | None) -> None:
 
 def require_fits(value: Scalar, dtype: DType) -> None:
     """A number that is to be stored must be in the dtype's range. A negative one may wrap into uint8."""
-    dtype_of_number(type(value))  # which refuses what isn't a real number
+    if dtype_of_number(type(value)).is_complex:  # which refuses what isn't a number
+        if not dtype.is_complex:
+            raise RuntimeError(f"value {value} cannot be converted to type {dtype.name}: it is complex.")
+        return
     element = dtype.element
     if isinstance(value, Symbolic) and (element.bits >= 32 or element.is_bool):
         return  # a size, a counter or a rate: it is converted as a tensor's element would be
     if element.is_integer:
         fits = min(element.lowest, -element.highest) <= value <= element.highest
+    elif dtype.is_half:
+        fits = not finfo(dtype).max < abs(float(value)) < float("inf")
     else:
         fits = element.bits != 32 or not 3.4028235677973366e38 <= abs(float(value)) < float("inf")
     if not fits:

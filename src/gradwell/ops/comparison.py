@@ -146,7 +146,7 @@ def _filler(input: Tensor, value: Operand) -> Operand:
             )
         return value.to(input.dtype)
     require_fits(value, input.dtype)
-    return value if input.is_floating_point() else bool(value) if input.dtype is boolean else int(value)
+    return value if input.dtype.is_differentiable else bool(value) if input.dtype is boolean else int(value)
 
 
 @method
@@ -244,7 +244,7 @@ def isclose(
         raise RuntimeError(f"isclose: {input.dtype.name} did not match {other.dtype.name}.")
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: rtol and atol must be at least zero, and they are {rtol} and {atol}.")
-    a, b = (each.detach() if each.is_floating_point() else each.double() for each in (input, other))
+    a, b = (each.detach() if each.dtype.is_differentiable else each.double() for each in (input, other))
     error = (a - b).abs()
     close = (input == other) | (isfinite(error) & (error <= atol + (rtol * b).abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

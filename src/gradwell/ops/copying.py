@@ -6,14 +6,14 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from gradwell.compiler.language import Number
+from gradwell.compiler.language import Number, type_of
 from gradwell.core import dtypes
 from gradwell.core.devices import Device, DeviceLike, resolve
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, as_dtype, can_cast
 from gradwell.core.layout import Layout, strided
 from gradwell.core.modes import modes
-from gradwell.core.primitive import Primitive
+from gradwell.core.primitive import EVERY_FAMILY, Primitive
 from gradwell.core.shapes import MemoryFormat, broadcast, coalesce, contiguous_format, preserve_format
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.transposition import prepare_transposition
@@ -21,7 +21,7 @@ from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import attach, method
 from gradwell.ops.checks import require_fits, require_tensors
 from gradwell.ops.elementwise import Elementwise, Operand, launch_elementwise
-from gradwell.runtime.launch import Launch
+from gradwell.runtime.launch import Given, Launch
 
 __all__ = ["clone", "fill_", "zero_"]
 
@@ -32,6 +32,10 @@ def same_value(x: Number) -> Number:
 
 def launch_copy(source: Any, out: Layout) -> Launch:
     """The launch that writes a tensor or a number into `out`, stretched to its shape and in its dtype."""
+    if out.dtype.is_complex or (isinstance(source, Layout) and source.dtype.is_complex):
+        return _launch_complex_copy(source, out)
+    if isinstance(source, Layout) and source.dtype is out.dtype and out.dtype.is_half:
+        source, out = source.as_bits(), out.as_bits()
     if isinstance(source, Layout) and source.dtype is out.dtype and out.dtype.itemsize >= 4:
         in_order = [[each.broadcast_strides(out.shape)[dim] for dim in out.order] for each in (source, out)]
         sizes, strides = coalesce([out.shape[dim] for dim in out.order], in_order)
@@ -40,17 +44,57 @@ def launch_copy(source: Any, out: Layout) -> Launch:
     return launch_elementwise(same_value, [source], [out.dtype], [out])
 
 
+def _either_nonzero(real: Number, imag: Number) -> Number:
+    return (real != 0) | (imag != 0)
+
+
+def _with_zero(x: Number) -> tuple[Number, Number]:
+    return x, type_of(x)(0)
+
+
+def _launch_complex_copy(source: Any, out: Layout) -> Launch:
+    if not (isinstance(source, Layout) and source.dtype.is_complex):
+        part = out.part()
+        launch = launch_elementwise(_with_zero, [source], [part.dtype], [part, part])
+        return launch.taking(Given(0), Given(1), Given(1, part.dtype.itemsize))
+    if out.dtype.is_complex:
+        return launch_copy(source.pairs(), out.pairs())
+    part = source.part()
+    launch = launch_elementwise(_either_nonzero, [part, part], [part.dtype] * 2, [out])
+    return launch.taking(Given(0), Given(0, part.dtype.itemsize), Given(1))
+
+
+def _require_both_parts_kept(source: Any, dtype: DType) -> None:
+    """Code that takes whatever isn't a float for an integer thus fails, and gives no wrong answer."""
+    if isinstance(source, Layout) and source.dtype.is_complex and dtype.category in (1, 2):
+        raise NotImplementedError(
+            f"This would convert {source.dtype.name} to {dtype.name}, and drop the imaginary parts. "
+            "Take `.real` or `.abs()` first."
+        )
+
+
 def _converted_layout(x: Layout, *, dtype: DType, device: Device, memory_format: MemoryFormat) -> Layout:
     require_tensors("to", x)
+    _require_both_parts_kept(x, dtype)
     like = x.like(dtype, memory_format)
     return strided(like.shape, like.strides, dtype, device)
 
 
-CONVERT = Primitive("to", _converted_layout, lambda x, out, **_: launch_copy(x, out), [lambda grad: grad])
+CONVERT = Primitive(
+    "to", _converted_layout, lambda x, out, **_: launch_copy(x, out), [lambda grad: grad], moves_only=True
+)
 
 
 class _Overwrite(Elementwise):
     """`new`, stretched to the shape of `old` and in its dtype. The kernel never reads `old`."""
+
+    takes_natively = EVERY_FAMILY
+
+    def _lower(self, *layouts: Any) -> Launch:
+        _, new, out = layouts
+        if out.dtype.family or (isinstance(new, Layout) and new.dtype.family):
+            return launch_copy(new, out).taking(Given(1), Given(2))
+        return super()._lower(*layouts)
 
     def computing_dtype(self, operands: Sequence[Any]) -> DType:
         return operands[0].dtype
@@ -59,6 +103,7 @@ class _Overwrite(Elementwise):
         self, operands: Sequence[Any], targets: Sequence[Layout], keywords: dict[str, Any]
     ) -> None:
         old, new = operands
+        _require_both_parts_kept(new, old.dtype)
         if isinstance(new, Layout) and broadcast("copy_", (old.shape, new.shape)) != old.shape:
             raise RuntimeError(f"copy_: a tensor of shape {new.shape} doesn't fit into {old.shape}.")
 
@@ -199,7 +244,10 @@ def _attach_conversion(name: str, dtype: DType) -> None:
 
 # The names that conversion methods and the legacy tensor classes give to each dtype.
 LEGACY_NAMES = dict(
-    zip(("bool", "byte", "char", "short", "int", "long", "float", "double"), dtypes.DTYPES.values())
+    zip(
+        ("bool", "byte", "char", "short", "int", "long", "float", "double", "half", "bfloat16"),
+        dtypes.DTYPES.values(),
+    )
 )
-for _name, _dtype in LEGACY_NAMES.items():
+for _name, _dtype in {**LEGACY_NAMES, "cfloat": dtypes.complex64, "cdouble": dtypes.complex128}.items():
     _attach_conversion(_name, _dtype)

@@ -109,8 +109,13 @@ def _inherited(input: Tensor, options: Options) -> Options:
     }
 
 
-EMPTY = Primitive("empty", lambda *, layout: layout, lambda out, layout: Launch())
-FULL = Primitive("full", lambda value, *, layout: layout, lambda value, out, layout: launch_copy(value, out))
+EMPTY = Primitive("empty", lambda *, layout: layout, lambda out, layout: Launch(), moves_only=True)
+FULL = Primitive(
+    "full",
+    lambda value, *, layout: layout,
+    lambda value, out, layout: launch_copy(value, out),
+    moves_only=True,
+)
 
 
 def _filled(layout: Layout, value: Scalar | Tensor, options: Options) -> Tensor:
@@ -142,7 +147,9 @@ def ones(*sizes: Shape, size: Shape | None = None, **options: Unpack[Options]) -
 def full(size: Sequence[int], fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor full of one value, whose type gives the default dtype."""
     kind = (
-        (bool, int, float)[fill_value.dtype.category] if isinstance(fill_value, Tensor) else type(fill_value)
+        (bool, int, float, complex)[fill_value.dtype.category]
+        if isinstance(fill_value, Tensor)
+        else type(fill_value)
     )
     return _filled(new_layout((size,), options, dtype_of_number(kind)), fill_value, options)
 
@@ -228,8 +235,8 @@ def _plain(data: Any, found: set[Any], depth: int = 0) -> Any:
             )
         data = as_array(data).reshape(())
     if isinstance(data, np.ndarray | np.generic):
-        if data.dtype.kind not in "biuf":
-            raise TypeError(f"A tensor holds real numbers, and this array holds {data.dtype}.")
+        if data.dtype.kind not in "biufc" and data.dtype.name not in DTYPES:
+            raise TypeError(f"A tensor holds numbers, and this array holds {data.dtype}.")
         found.add(data.dtype.name)
         return data
     if isinstance(data, bool | int | float | complex):
@@ -286,6 +293,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         each = named(each) if isinstance(each, str) else dtype_of_number(each)
         dtype = promote_types(dtype or each, each)
     dtype = _dtype_from(options, dtype or get_default_dtype())
+    if not dtype.is_complex and found & {complex, "complex64", "complex128"}:
+        raise TypeError(f"A {dtype.name} tensor can't hold the complex numbers in this data.")
     try:
         with np.errstate(all="ignore"):
             array = np.asarray(plain, dtype.numpy)

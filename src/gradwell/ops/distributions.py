@@ -22,6 +22,7 @@ from gradwell.kernels.random import permutation, pick, sample
 from gradwell.ops.checks import require_floats
 from gradwell.ops.creation import EMPTY
 from gradwell.ops.generators import Generator, take_ticket
+from gradwell.ops.reinterpreting import view_as_complex
 from gradwell.runtime.kernel import Const, Late
 from gradwell.runtime.launch import Launch
 
@@ -89,16 +90,21 @@ def draw(primitive: Primitive, layout: Layout, generator: Generator | None, *set
 
 
 def uniforms(layout: Layout, generator: Generator | None, low: Scalar = 0, high: Scalar = 1) -> Tensor:
+    if layout.dtype.is_complex:
+        return view_as_complex(uniforms(layout.pairs(), generator, low, high))
     require_floats("uniform", layout)
     if not (low <= high and max(high, -low, high - low) <= finfo(layout.dtype).max):
         raise RuntimeError(
             f"uniform_ expects a range [from, to) that {layout.dtype.name} can hold, but found "
             f"from={low} and to={high}."
         )
-    return draw(UNIFORM, layout, generator, as_float(low), as_float(high))
+    values = draw(UNIFORM, layout, generator, as_float(low), as_float(high))
+    return values.where(values < high, low) if layout.dtype.is_half else values  # narrowing can round up
 
 
 def normals(layout: Layout, generator: Generator | None, mean: Scalar = 0, std: Scalar = 1) -> Tensor:
+    if layout.dtype.is_complex:  # the two parts share the variance
+        return view_as_complex(normals(layout.pairs(), generator, mean, std * 0.5**0.5))
     require_floats("normal", layout)
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}.")

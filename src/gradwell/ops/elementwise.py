@@ -11,6 +11,7 @@ A member is a function of scalars in the kernel language, with a derivative for 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any, Literal, Protocol
 
 from gradwell.core import dtypes
@@ -22,6 +23,7 @@ from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.shapes import broadcast, channels_last, coalesce, memory_order, padded
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform, elementwise
+from gradwell.kernels.half_floats import CODECS
 from gradwell.ops.attach import attach
 from gradwell.runtime.kernel import Const, Late
 from gradwell.runtime.launch import Launch
@@ -30,7 +32,7 @@ Operand = Tensor | Scalar
 
 # Which promoted dtypes a primitive takes. "to_float" takes any, and computes in the default float if need be.
 Takes = Literal["any", "to_float", "numbers", "floats", "integers"]
-_CATEGORIES = {"any": (0, 1, 2), "to_float": (2,), "numbers": (1, 2), "floats": (2,), "integers": (0, 1)}
+_CATEGORIES = {"any": (0, 1, 2, 3), "to_float": (2,), "numbers": (1, 2), "floats": (2,), "integers": (0, 1)}
 
 _BLOCK_ELEMENTS = 4096
 _CROSSED_BLOCK = (32, 64)  # where an input runs along the rows: both ways use whole cache lines
@@ -38,7 +40,7 @@ _DIMENSIONS = (2, 4, 8)
 
 
 def promoted_dtype(operands: Sequence[Layout | type]) -> DType:
-    """PyTorch's rule: tensors outrank 0-d tensors, which outrank numbers, within bool, integer or float."""
+    """PyTorch's rule: tensors outrank 0-d tensors, which outrank numbers, within each category."""
     ranks: list[DType | None] = [None, None, None]
     for operand in operands:
         if isinstance(operand, Layout):
@@ -49,7 +51,7 @@ def promoted_dtype(operands: Sequence[Layout | type]) -> DType:
     result, *lower = filter(None, ranks)
     for dtype in lower:
         if dtype.category > result.category:
-            result = dtype
+            result = result.to_complex() if result.is_floating_point else dtype
     return result
 
 
@@ -61,6 +63,8 @@ class Elementwise(Primitive):
     conditions: how many of the first operands are bool, and take no part in promotion.
     cycles: a rough cost of the arithmetic on one vector of elements, where it outweighs the loads.
     """
+
+    takes_natively = frozenset({"half"})
 
     def __init__(
         self,
@@ -117,7 +121,8 @@ class Elementwise(Primitive):
 
     def _lower(self, *layouts: Any) -> Launch:
         operands, results = layouts[: -len(self.result_names)], layouts[-len(self.result_names) :]
-        return launch_elementwise(self.function, operands, self.operand_types(operands), results, self.cycles)
+        types = self.operand_types(operands)
+        return launch_elementwise(self.function, operands, types, results, self.cycles, rounds=self.compares)
 
     def operand_types(self, operands: Sequence[Any]) -> list[DType]:
         """What each operand is converted to."""
@@ -149,8 +154,12 @@ def launch_elementwise(
     types: Sequence[DType],
     results: Sequence[Layout],
     cycles: int = 0,
+    rounds: bool = False,
 ) -> Launch:
-    """The launch that maps `function` over operands, converted to `types`, into results of one shape."""
+    """The launch that maps `function` over operands, converted to `types`, into results of one shape.
+
+    A 16-bit float computes as float32. With `rounds`, an operand that is converted to one loses its other bits.
+    """
     first = results[0]
     tensors = [each for each in (*operands, *results) if isinstance(each, Layout)]
     in_order = [[tensor.broadcast_strides(first.shape)[dim] for dim in first.order] for tensor in tensors]
@@ -167,7 +176,7 @@ def launch_elementwise(
     def describe(operand: Any, dtype: DType) -> Strided | Uniform:
         if isinstance(operand, Layout):
             *outer, last = padded(next(remaining) or (1,), 0, _DIMENSIONS)
-            return Strided(operand.buffer, (*outer, Const(last) if last in (0, 1) else last))
+            return Strided(operand.as_bits().buffer, (*outer, Const(last) if last in (0, 1) else last))
         # A number travels at full width, and the kernel converts it.
         widest = dtypes.float64 if dtype_of_number(operand).is_floating_point else dtypes.int64
         return Uniform(Late((dtype if dtype.is_floating_point else widest).element))
@@ -175,8 +184,31 @@ def launch_elementwise(
     inputs = tuple(map(describe, operands, types))
     outputs = tuple(describe(result, result.dtype) for result in results)
     cost = rows * (columns // 8 + 1) * (2 * len(tensors) + cycles) * (1 if crossed is None else 3)
-    elements = tuple(dtype.element for dtype in types)
+    elements = tuple(
+        _conversion(getattr(operand, "dtype", None), dtype, rounds) for operand, dtype in zip(operands, types)
+    )
+    if any(result.dtype.is_half for result in results):
+        function = _narrowing(function, tuple(result.dtype for result in results))
     return elementwise.prepare(function, inputs, elements, outputs, shape, (rows, columns), cost)
+
+
+@cache
+def _conversion(source: Any, dtype: DType, rounds: bool) -> Callable[[Any], Any]:
+    """From what a kernel loads or is given, to the type that it computes in."""
+    convert, read = dtype.element, CODECS[source.name][0] if getattr(source, "is_half", False) else None
+    if rounds and dtype.is_half and source is not dtype:
+        (widen, narrow), first = CODECS[dtype.name], read or convert
+        return lambda value: widen(narrow(first(value)))
+    return convert if read is None else lambda value: convert(read(value))
+
+
+@lru_cache(1024)
+def _narrowing(function: Callable[..., Any], results: tuple[DType, ...]) -> Callable[..., Any]:
+    """The function, with its results as the tensors of these dtypes store them."""
+    writers = tuple(CODECS[each.name][1] if each.is_half else each.element for each in results)
+    if len(writers) == 1:
+        return lambda *values: writers[0](function(*values))
+    return lambda *values: tuple([write(each) for write, each in zip(writers, function(*values))])
 
 
 def run(primitive: Primitive, operands: Sequence[Any], out: Tensor | None = None) -> Tensor:

@@ -11,7 +11,7 @@ from gradwell.core.autograd.kept import announce_export
 from gradwell.core.autograd.rewinding import report
 from gradwell.core.devices import cpu
 from gradwell.core.dispatch import apply
-from gradwell.core.dtypes import named
+from gradwell.core.dtypes import bfloat16, named
 from gradwell.core.layout import dense, strided
 from gradwell.core.modes import modes
 from gradwell.core.primitive import View
@@ -41,6 +41,11 @@ class _Exported:
         }
 
 
+def _array_on(tensor: Tensor) -> np.ndarray:
+    array, dtype = np.asarray(_Exported(tensor)), tensor._layout.dtype
+    return array.view(dtype.numpy) if dtype is bfloat16 else array  # which a type string can't name
+
+
 def as_array(tensor: Tensor, announces: bool = True) -> np.ndarray:
     """A tensor's memory as an array, whatever its history. Every read by the host comes through here."""
     if modes.interceptors:
@@ -51,7 +56,7 @@ def as_array(tensor: Tensor, announces: bool = True) -> np.ndarray:
         )
     if announces:
         announce_export(tensor)
-    return np.asarray(_Exported(tensor))
+    return _array_on(tensor)
 
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
@@ -78,7 +83,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 def from_values(array: np.ndarray) -> Tensor:
     """A new tensor with a copy of an array."""
     tensor = allocate(dense(array.shape, named(array.dtype.name), cpu))
-    np.asarray(_Exported(tensor))[...] = array
+    _array_on(tensor)[...] = array
     report(made=(tensor,))
     return modes.capture.constant(tensor) if modes.capture else tensor
 
@@ -169,8 +174,13 @@ def __float__(input: Tensor) -> float:
 
 
 @method
+def __complex__(input: Tensor) -> complex:
+    return complex(_only_element(input))
+
+
+@method
 def __index__(input: Tensor) -> int:
-    if input._layout.numel != 1 or input.is_floating_point():
+    if input._layout.numel != 1 or input.dtype.is_differentiable:
         raise TypeError("only integer tensors of a single element can be converted to an index")
     return int(item(input))
 

@@ -118,8 +118,8 @@ def _unstack(grad: Tensor, needs: Sequence[bool], dim: int) -> list[Tensor | Non
     return [apply(SELECT, (grad, at), (dim % grad.ndim,)) if need else None for at, need in enumerate(needs)]
 
 
-CAT = Primitive("cat", _cat_layout, _cat_launch, _uncat)
-STACK = Primitive("stack", _stack_layout, _stack_launch, _unstack)
+CAT = Primitive("cat", _cat_layout, _cat_launch, _uncat, moves_only=True)
+STACK = Primitive("stack", _stack_layout, _stack_launch, _unstack, moves_only=True)
 
 
 def _join(primitive: Primitive, tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor:

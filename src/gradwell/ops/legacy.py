@@ -6,7 +6,7 @@ import numbers
 from typing import Any
 
 from gradwell.core.devices import DeviceLike
-from gradwell.core.dtypes import DType, get_default_dtype
+from gradwell.core.dtypes import DType, complex64, complex128, get_default_dtype
 from gradwell.core.shapes import Size
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, method
@@ -14,8 +14,8 @@ from gradwell.ops.copying import LEGACY_NAMES
 from gradwell.ops.creation import empty, tensor
 
 __all__ = [
-    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor",
-    "ShortTensor",
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
+    "IntTensor", "LongTensor", "ShortTensor",
 ]  # fmt: skip
 
 
@@ -45,7 +45,7 @@ class TensorType:
     """A name such as `LongTensor`: it constructs tensors of one dtype, and `isinstance` knows them."""
 
     def __init__(self, name: str, dtype: DType) -> None:
-        self.__name__ = name.capitalize() + "Tensor"
+        self.__name__ = name.title().replace("Bf", "BF").replace("_", "") + "Tensor"
         self.dtype = dtype
 
     def __call__(self, *arguments: Any, device: DeviceLike | None = None) -> Tensor:
@@ -59,7 +59,9 @@ class TensorType:
 
 
 _TYPES = [TensorType(name, dtype) for name, dtype in LEGACY_NAMES.items()]
-BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _TYPES
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor = _TYPES[:8]
+HalfTensor, BFloat16Tensor = _TYPES[8:]
+_TYPES += [TensorType("complex_float", complex64), TensorType("complex_double", complex128)]
 
 
 @method

@@ -248,7 +248,7 @@ def nan_to_num(
     out: Tensor | None = None,
 ) -> Tensor:
     """A copy with NaN and the infinities replaced: by default with 0 and the extreme finite values."""
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         return input.clone() if out is None else out._take_result(input)
     return run(NAN_TO_NUM, _replacements(input, nan, posinf, neginf), out)
 
@@ -257,7 +257,7 @@ def nan_to_num(
 def nan_to_num_(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         return input
     return apply(NAN_TO_NUM, _replacements(input, nan, posinf, neginf), (), (input,))
 
@@ -338,7 +338,7 @@ def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar =
 
 
 def _quotient_operands(input: Tensor, a: Tensor, b: Tensor, value: Scalar) -> tuple[Operand, ...]:
-    if not (dtype := result_type(a, b)).is_floating_point:
+    if not (dtype := result_type(a, b)).is_differentiable:
         raise RuntimeError(
             f"addcdiv doesn't divide integers, and these are {dtype.name}. Use `div` and `add`."
         )

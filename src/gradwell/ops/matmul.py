@@ -140,7 +140,7 @@ PACKED_MATMUL = Primitive("packed_matmul", _packed_launch, _packed_launch, named
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
     """`a @ b + bias`, of two or more dimensions each. The bias is a contiguous row."""
     dtype = a._layout.dtype
-    if dtype.is_floating_point or dtype is dtypes.int64:
+    if dtype.is_differentiable or dtype is dtypes.int64:
         return apply(MATMUL, (a, b, bias), (transpose_b,))
     require_one_dtype("matmul", a._layout, b._layout, None if bias is None else bias._layout)
     if dtype is dtypes.boolean:
@@ -238,7 +238,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 def _add_to_product(name: str, input: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     require_one_dtype(name, input._layout, product._layout)
     input = input.expand(product.shape)
-    if not product.is_floating_point():
+    if not product.dtype.is_differentiable:
         beta, alpha = int(beta), int(alpha)
     product = product if alpha == 1 else product * alpha
     # With a beta of 0 the input is ignored, even where it is NaN.

@@ -103,6 +103,7 @@ def _taken_layout(x: Layout, index: Layout, *, picks: Picks) -> Layout:
 
 
 def _take_launch(x: Layout, index: Layout, out: Layout, *, picks: Picks) -> Launch:
+    x, out = x.as_bits(), out.as_bits()
     shape, *strides = (_reordered(each, out.order) for each in (*_space(x, index, picks), out.strides))
     sizes, strides = coalesce(shape, strides)
     x_strides, index_strides, out_strides = (padded(each, 0, _DIMENSIONS) for each in strides)
@@ -195,6 +196,7 @@ def _untake(grad: Tensor, index: Tensor, layouts: Sequence[Layout], picks: Picks
 
 
 TAKE: Primitive = Primitive("index", _taken_layout, _take_launch, [_untake, None])
+TAKE.takes_natively = frozenset({"half"})
 PUT: Primitive = Primitive(
     "index_put",
     _put_layout,
@@ -212,6 +214,8 @@ def stored_number(value: Scalar, dtype: DType) -> Scalar:
     """A number as a tensor of this dtype would hold it."""
     dtypes.dtype_of_number(type(value))
     require_fits(value, dtype)
+    if dtype.is_complex:
+        return value
     if isinstance(value, Symbolic) and dtype.category >= dtypes.dtype_of_number(type(value)).category:
         return value
     return float(value) if dtype.is_floating_point else int(bool(value) if dtype is dtypes.boolean else value)

@@ -73,6 +73,9 @@ def _shown_part(array: np.ndarray) -> np.ndarray:
 
 def _number_format(shown: np.ndarray) -> Callable[[Any], str]:
     """One notation and one width for all the elements."""
+    if shown.dtype.kind == "c":
+        real, imag = _number_format(shown.real), _number_format(shown.imag)
+        return lambda z: f"{real(z.real)}+{imag(z.imag).lstrip()}j".replace("+-", "-")
     spell: Callable[[Any], str] = str
     measured = shown.ravel()
     if shown.dtype.kind == "f":
@@ -92,6 +95,8 @@ def _number_format(shown: np.ndarray) -> Callable[[Any], str]:
 def _elements(array: np.ndarray) -> str:
     if not array.size:
         return "[]"
+    if dtypes.named(array.dtype.name).is_half:
+        array = array.astype(np.float32)
     return np.array2string(
         array,
         max_line_width=_options.linewidth + array.ndim - 1,
@@ -108,7 +113,8 @@ def __repr__(input: Tensor) -> str:
     if isinstance(input._address, Symbolic):
         return f"{_PREFIX}<in a graph>, size={tuple(input.shape)}, dtype={input.dtype})"
     shows_data = not input.is_meta and input.numel() > 0
-    implied = (dtypes.get_default_dtype(), *((dtypes.int64, dtypes.boolean) if shows_data else ()))
+    default = dtypes.get_default_dtype()
+    implied = (default, *((dtypes.int64, dtypes.boolean, default.to_complex()) if shows_data else ()))
     notes = [] if input.is_cpu else [f"device='{input.device}'"]
     if not shows_data and (input.is_meta or input.ndim != 1):
         notes.append(f"size={tuple(input.shape)}")

@@ -251,7 +251,9 @@ def _flip_launch(x: Layout, out: Layout, *, dims: Ints) -> Launch:
     return copy.taking(Given(0, far * x.dtype.itemsize), Given(1))
 
 
-FLIP: Primitive = Primitive("flip", _flipped_layout, _flip_launch, [lambda grad, dims: flip(grad, dims)])
+FLIP: Primitive = Primitive(
+    "flip", _flipped_layout, _flip_launch, [lambda grad, dims: flip(grad, dims)], moves_only=True
+)
 
 
 @method

@@ -131,7 +131,7 @@ def mean(
 ) -> Tensor:
     """The mean over `dim`, or over everything. That of no elements is NaN."""
     result = apply(MEAN, (input,), (dim_key(dim), keepdim, dtype))
-    if not result._layout.dtype.is_floating_point:
+    if not result._layout.dtype.is_differentiable:
         raise RuntimeError(f"mean: expected floats, but got {result.dtype.name}. Pass a float `dtype`.")
     return deliver(result, out)
 

@@ -99,7 +99,7 @@ def _run(primitive: Scan, input: Tensor, dim: int, dtype: DType | None, out: Ten
     if out is not None and dtype not in (None, out.dtype):
         raise RuntimeError(f"{primitive.name}: the result is to be {dtype}, but goes into {out.dtype}.")
     dtype = dtype or (
-        out.dtype if out is not None else input.dtype if input.is_floating_point() else dtypes.int64
+        out.dtype if out is not None else input.dtype if input.dtype.is_differentiable else dtypes.int64
     )
     result = primitive(input.to(dtype), wrap_dim(dim, input.ndim), 1)
     return deliver(result, out)

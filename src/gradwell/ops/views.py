@@ -169,7 +169,7 @@ def detach(input: Tensor) -> Tensor:
 def view(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Tensor:
     """The same memory with another shape, in which one size may be -1. Raises if that needs a copy."""
     if sizes and isinstance(sizes[0], DType):
-        raise NotImplementedError("view: the argument `dtype` isn't supported.")
+        return input._view_dtype(sizes[0])
     return apply(VIEW, (input,), (integers(either(sizes, size)),))
 
 

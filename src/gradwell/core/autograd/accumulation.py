@@ -35,7 +35,7 @@ def add_gradient(
     if given.shape != layout.shape:
         gradient = gradient.sum_to_size(layout.shape)
     if given.dtype is not layout.dtype:
-        gradient = gradient.to(layout.dtype)
+        gradient = (gradient if layout.dtype.is_complex else gradient.real).to(layout.dtype)
     in_place = sums[index] is not None and not modes.grad_enabled and is_unshared(sums, index)
     total = sums[index]
     sums[index] = gradient if total is None else total.add_(gradient) if in_place else total + gradient

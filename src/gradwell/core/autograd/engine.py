@@ -187,6 +187,8 @@ def _checked_seed(grad: Tensor | None, output: Tensor) -> Tensor:
                 "grad can be implicitly created only for scalar outputs, and this has shape "
                 f"{tuple(output.shape)}."
             )
+        if output.is_complex():
+            raise RuntimeError("grad can be implicitly created only for real outputs, and this is complex.")
         return output.new_ones(output.shape)
     if not isinstance(grad, Tensor):
         raise TypeError(f"A gradient must be a tensor or None, not {type(grad).__name__}.")
@@ -287,7 +289,7 @@ def gradients_of(
     """
     with set_grad_enabled(True):
         own = [
-            _stand_in(each) if isinstance(each, Tensor) and each.is_floating_point() else each
+            _stand_in(each) if isinstance(each, Tensor) and each.dtype.is_differentiable else each
             for each in operands
         ]
         results = function(*own)

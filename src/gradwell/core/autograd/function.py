@@ -69,7 +69,9 @@ class _FunctionNode(Node):
             is_tensor = isinstance(result, Tensor)
             self.result_layouts.append(result._layout if is_tensor else None)
             flows = (
-                is_tensor and result.is_floating_point() and not _among(result, context.non_differentiable)
+                is_tensor
+                and result.dtype.is_differentiable
+                and not _among(result, context.non_differentiable)
             )
             layouts.append(result._layout if flows else None)
             if flows and _among(result, context.dirty_tensors):

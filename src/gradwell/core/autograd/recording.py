@@ -69,7 +69,7 @@ class PrimitiveNode(Node):
         assert self.saved is not None
         self.layouts = layouts = [None] * len(results)  # type: list[Any]
         for index, result in enumerate(results[: self.primitive.differentiable]):
-            if result is not None and result._layout.dtype.is_floating_point:
+            if result is not None and result._layout.dtype.is_differentiable:
                 layouts[index] = result._layout
                 give_history(result, self, index)
         for index in self.recipe.kept_results:
@@ -105,7 +105,7 @@ def record(primitive: Primitive, operands: Sequence[Any], parameters: tuple[Any,
     """Give new results their history."""
     if isinstance(result, tuple):
         PrimitiveNode(primitive, operands, parameters).take_results(result, set_history)
-    elif result._layout.dtype.is_floating_point and primitive.differentiable:
+    elif result._layout.dtype.is_differentiable and primitive.differentiable:
         PrimitiveNode(primitive, operands, parameters).take_results((result,), set_history)
 
 

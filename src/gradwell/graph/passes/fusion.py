@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gradwell.graph import ir
-from gradwell.graph.passes.pointwise import result_refs, used_operands
+from gradwell.graph.passes.pointwise import holds_plain_values, result_refs, used_operands
 
 Members = list[ir.Apply]
 
@@ -159,7 +159,9 @@ class _Block:
 
     def _is_offered(self, edge: ir.Buffer, consumer: ir.Apply) -> bool:
         _, producer = self.makers.get(edge, (None, None))
-        return isinstance(producer, ir.Apply) and self.fusion.concerns(producer, consumer)
+        if not isinstance(producer, ir.Apply) or not self.fusion.concerns(producer, consumer):
+            return False
+        return holds_plain_values(producer) and holds_plain_values(consumer)
 
     def _take_in(self, later: _Group, earlier: _Group, edge: ir.Buffer) -> _Group:
         members = self.fusion.join(earlier.members, later.members, edge)

@@ -70,8 +70,17 @@ class Fused(Merged):
 
 
 def is_pointwise(node: ir.Node) -> TypeGuard[ir.Apply]:
-    return isinstance(node, ir.Apply) and (
-        isinstance(node.primitive, Elementwise | Fused) or node.primitive is CONVERT or node.primitive is FULL
+    if not isinstance(node, ir.Apply):
+        return False
+    is_elementwise = isinstance(node.primitive, Elementwise | Fused) or node.primitive in (CONVERT, FULL)
+    return is_elementwise and holds_plain_values(node)
+
+
+def holds_plain_values(node: ir.Apply) -> bool:
+    """Whether its tensors are in dtypes that kernels compute in, and aren't views of other dtypes."""
+    return not any(
+        each.layout.dtype.family or each.layout.dtype is not each.buffer.layout.dtype
+        for each in refs_of(node)
     )
 
 

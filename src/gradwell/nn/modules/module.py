@@ -310,8 +310,8 @@ class Module(Hookable, Stateful):
     ) -> Self:
         """Move the tensors to a device, cast the floating-point ones, or reorder the 4-d ones, in place."""
         new_device, new_dtype = parse_to(*args, device=device, dtype=dtype)
-        if new_dtype is not None and not new_dtype.is_floating_point:
-            raise TypeError(f"Module.to only accepts floating-point dtypes, but got {new_dtype}.")
+        if new_dtype is not None and not new_dtype.is_differentiable:
+            raise TypeError(f"Module.to only accepts floating-point or complex dtypes, but got {new_dtype}.")
 
         def convert(tensor: Tensor) -> Tensor:
             if tensor.is_meta and new_device not in (None, tensor.device):
@@ -320,7 +320,7 @@ class Module(Hookable, Stateful):
                 )
             return tensor.to(
                 device=new_device,
-                dtype=new_dtype if tensor.is_floating_point() else None,
+                dtype=new_dtype if tensor.dtype.is_differentiable else None,
                 memory_format=memory_format if tensor.ndim in (4, 5) else preserve_format,
             )
 
@@ -341,6 +341,14 @@ class Module(Hookable, Stateful):
     def double(self) -> Self:
         """Cast the floating-point tensors to float64."""
         return self.to(dtypes.float64)
+
+    def half(self) -> Self:
+        """Cast the floating-point tensors to float16."""
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """Cast the floating-point tensors to bfloat16."""
+        return self.to(dtypes.bfloat16)
 
     def cpu(self) -> Self:
         """Move every tensor to the CPU."""
