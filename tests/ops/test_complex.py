@@ -6,10 +6,7 @@ import torch
 import gradwell as gw
 from tests.oracle import assert_matches, to_gradwell
 
-FUNCTIONS = (
-    "abs angle sgn conj neg square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid sin cos "
-    "tan sinh cosh tanh asin acos atan asinh acosh atanh"
-).split()
+FUNCTIONS = ["abs", "angle", "sgn", "conj", "neg", "square", "reciprocal", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
 
 
 def assign(m, z, w):

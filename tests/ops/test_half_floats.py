@@ -61,7 +61,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize(("program", "name"), zip(PROGRAMS, itertools.cycle(["float16", "bfloat16"])))
+@pytest.mark.parametrize(("program", "name"), [*zip(PROGRAMS, itertools.cycle(["float16", "bfloat16"]))])
 def test_values_and_gradients_match_pytorch_eagerly_and_captured(program, name):
     torch.manual_seed(0)
     theirs = [torch.randn(4, 8).to(getattr(torch, name)).requires_grad_() for _ in range(2)]

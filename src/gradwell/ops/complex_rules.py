@@ -54,11 +54,10 @@ def _reduce_pairs(primitive: Primitive, x: Tensor, *, dim: Any, keepdim: bool, d
 
 def _on_each_part(primitive: Primitive, x: Tensor, *others: Any, **keywords: Any) -> Tensor:
     """For a primitive that is linear in its first operand, with real coefficients."""
-    if (dtype := keywords.get("dtype")) is not None:
-        x, keywords["dtype"] = x.to(dtype), dtype.to_real()
     if not x.is_complex() or any(isinstance(each, Tensor) and each.is_complex() for each in others):
         raise _refusal(primitive)
-    return complex_parts.complex(*(apply(primitive, (p, *others), (*keywords.values(),)) for p in _parts(x)))
+    parts = [part.contiguous() if x.is_contiguous() else part for part in _parts(x)]
+    return complex_parts.complex(*(apply(primitive, (p, *others), (*keywords.values(),)) for p in parts))
 
 
 def _on_truth(primitive: Primitive, *operands: Any, **keywords: Any) -> Tensor:
