@@ -35,9 +35,11 @@ from gradwell.ops.rearranging import *
 from gradwell.ops.recurrent import *
 from gradwell.ops.reductions import *
 from gradwell.ops.reinterpreting import *
+from gradwell.ops.representation import *
 from gradwell.ops.scans import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
+from gradwell.ops.special_functions import *
 from gradwell.ops.statistics import *
 from gradwell.ops.user_kernels import *
 from gradwell.ops.views import *

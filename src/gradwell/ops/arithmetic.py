@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import math
 
 from gradwell.compiler import maths
 from gradwell.compiler.language import Number, type_of
 from gradwell.core.dispatch import apply
-from gradwell.core.dtypes import Scalar, boolean, dtype_of_number
+from gradwell.core.dtypes import Scalar, boolean, dtype_of_number, float64, promote_types
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, attach, method, operator
@@ -15,8 +16,9 @@ from gradwell.ops.comparison import result_type, where
 from gradwell.ops.elementwise import Binary, Elementwise, Operand, Unary, binary, run, unary
 
 __all__ = [
-    "abs", "add", "div", "divide", "floor_divide", "fmod", "mul", "multiply", "neg", "negative", "positive",
-    "pow", "reciprocal", "remainder", "rsub", "sign", "sqrt", "square", "sub", "subtract", "true_divide",
+    "abs", "absolute", "add", "div", "divide", "float_power", "floor_divide", "fmod", "gcd", "lcm", "mul",
+    "multiply", "neg", "negative", "positive", "pow", "reciprocal", "remainder", "rsub", "sign", "sqrt",
+    "square", "sub", "subtract", "true_divide",
 ]  # fmt: skip
 
 ADD = Elementwise("add", lambda a, b: a + b, [lambda grad: grad, lambda grad: grad])
@@ -118,8 +120,19 @@ fmod = binary(FMOD, "The remainder of each division, with the dividend's sign.")
 sqrt = unary(SQRT, "The square root of each element.")
 reciprocal = unary(RECIPROCAL, "One over each element.")
 neg = negative = unary(NEG, "Each element negated.")
-abs = unary(ABS, "The magnitude of each element.")
+abs = absolute = unary(ABS, "The magnitude of each element.")
 sign: Unary = unary(SIGN, "-1, 0 or 1, by the sign of each element.")
+
+
+def _lcm(a: Number, b: Number) -> Number:
+    divisor = math.gcd(a, b)
+    return builtins.abs(a // (divisor if divisor else type_of(a)(1)) * b)
+
+
+GCD = Elementwise("gcd", lambda a, b: math.gcd(a, b), takes="integers", cycles=400)
+LCM = Elementwise("lcm", _lcm, takes="integers", cycles=400)
+gcd = binary(GCD, "The greatest common divisor of each pair of integers.")
+lcm = binary(LCM, "The least common multiple of each pair of integers.")
 
 # A fixed exponent that has a cheaper kernel than the general power.
 _FIXED_POWERS: dict[float, Primitive] = {2: SQUARE, 3: CUBE, 0.5: SQRT, -1: RECIPROCAL}
@@ -215,6 +228,25 @@ def pow_(input: Tensor, exponent: Operand) -> Tensor:
 
 
 @method
+def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`pow`, computed in double precision whatever the operands' dtypes."""
+    if not isinstance(input, Tensor) and not isinstance(exponent, Tensor):
+        raise TypeError("float_power: one at least of `input` and `exponent` must be a tensor.")
+    dtype = promote_types(result_type(input, exponent), float64)
+    if out is not None and out.dtype is not dtype:
+        raise RuntimeError(f"float_power: the result is {dtype.name}, and can't go into {out.dtype.name}.")
+    base, power = (each.to(dtype) if isinstance(each, Tensor) else each for each in (input, exponent))
+    return pow(base, power, out=out)
+
+
+@method
+def float_power_(input: Tensor, exponent: Operand) -> Tensor:
+    if (dtype := promote_types(result_type(input, exponent), float64)) is not input.dtype:
+        raise RuntimeError(f"float_power_: the result is {dtype.name}, and can't go into {input.dtype.name}.")
+    return pow_(input, exponent)
+
+
+@method
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Each element times itself."""
     return pow(input, 2, out=out)
@@ -238,6 +270,11 @@ divide = aliases(div, "divide")
 aliases(mul, "multiply")
 aliases(neg, "negative", "__neg__")
 aliases(abs, "absolute", "__abs__")
+aliases(sub_, "subtract_")
+aliases(div_, "divide_")
+aliases(Tensor.mul_, "multiply_")
+aliases(Tensor.neg_, "negative_")
+aliases(Tensor.abs_, "absolute_")
 attach("__pos__", positive)
 operator("add", lambda a, b: apply(ADD, (a, b)), add_)
 operator("sub", sub, sub_)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from gradwell.compiler import language
@@ -9,16 +10,16 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, Scalar, boolean
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, method, operator
-from gradwell.ops.checks import require_fits
+from gradwell.ops.checks import require_fits, require_one_dtype
 from gradwell.ops.elementwise import Binary, Elementwise, Operand, binary, promoted_dtype, run, unary
 from gradwell.ops.interchange import as_bool
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "clamp", "clamp_max", "clamp_min", "clip", "eq", "equal", "ge", "greater", "greater_equal",
-    "gt", "isclose", "isfinite", "isinf", "isnan", "le", "less", "less_equal", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "lt", "masked_fill", "maximum", "minimum", "ne", "not_equal", "result_type",
-    "where",
+    "bitwise_xor", "clamp", "clamp_max", "clamp_min", "clip", "eq", "equal", "fmax", "fmin", "ge", "greater",
+    "greater_equal", "gt", "heaviside", "isclose", "isfinite", "isinf", "isnan", "le", "less", "less_equal",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "maximum", "minimum",
+    "ne", "not_equal", "result_type", "where",
 ]  # fmt: skip
 
 _INFINITY = float("inf")
@@ -45,6 +46,11 @@ lt = less = aliases(_comparison("lt", lambda a, b: a < b, "below"), "less")
 le = less_equal = aliases(_comparison("le", lambda a, b: a <= b, "at most"), "less_equal")
 gt = greater = aliases(_comparison("gt", lambda a, b: a > b, "above"), "greater")
 ge = greater_equal = aliases(_comparison("ge", lambda a, b: a >= b, "at least"), "greater_equal")
+aliases(Tensor.ne_, "not_equal_")
+aliases(Tensor.lt_, "less_")
+aliases(Tensor.le_, "less_equal_")
+aliases(Tensor.gt_, "greater_")
+aliases(Tensor.ge_, "greater_equal_")
 
 
 def _test(name: str, function: Any) -> Elementwise:
@@ -103,6 +109,42 @@ MINIMUM = Elementwise(
 )
 maximum = binary(MAXIMUM, "The larger of each pair of elements, or NaN if either is.")
 minimum = binary(MINIMUM, "The smaller of each pair of elements, or NaN if either is.")
+
+
+def _ignoring_nan(name: str, first_wins: Callable[[Any, Any], Any]) -> Elementwise:
+    """`first_wins` is plain arithmetic, which means the same on tensors as in a kernel."""
+    return Elementwise(
+        name,
+        lambda a, b: language.select(first_wins(a, b), a, b),
+        [
+            lambda grad, a, b: where(first_wins(a, b), grad, 0.0),
+            lambda grad, a, b: where(first_wins(a, b), 0.0, grad),
+        ],
+    )
+
+
+FMAX = _ignoring_nan("fmax", lambda a, b: (a >= b) | (b != b))
+FMIN = _ignoring_nan("fmin", lambda a, b: (a <= b) | (b != b))
+fmax = binary(FMAX, "The larger of each pair of elements. A NaN loses to any number.")
+fmin = binary(FMIN, "The smaller of each pair of elements. A NaN loses to any number.")
+
+HEAVISIDE = Elementwise(
+    "heaviside", lambda x, at_zero: language.select(x == 0, at_zero, language.type_of(x)(x > 0))
+)
+
+
+@method
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """0 where `input` is negative, 1 where it is positive, and `values` where it is zero."""
+    require_one_dtype("heaviside", input._layout, values._layout)
+    return run(HEAVISIDE, (input, values), out)
+
+
+@method
+def heaviside_(input: Tensor, values: Tensor) -> Tensor:
+    require_one_dtype("heaviside_", input._layout, values._layout)
+    return apply(HEAVISIDE, (input, values), (), (input,))
+
 
 WHERE = Elementwise(
     "where",
@@ -210,15 +252,15 @@ def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None
 
 
 @method
-def clamp_min(input: Tensor, min: Operand) -> Tensor:
+def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
     """Each element raised to at least `min`."""
-    return clamp(input, min)
+    return clamp(input, min, out=out)
 
 
 @method
-def clamp_max(input: Tensor, max: Operand) -> Tensor:
+def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
     """Each element lowered to at most `max`."""
-    return clamp(input, None, max)
+    return clamp(input, None, max, out=out)
 
 
 @method

@@ -21,10 +21,10 @@ from gradwell.ops.tuned import Tuned, WithTensor
 
 __all__ = [
     "acos", "acosh", "addcdiv", "addcmul", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
-    "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos", "cosh", "erf", "erfc",
-    "erfinv", "exp", "exp2", "expm1", "fix", "floor", "frac", "hypot", "lerp", "log", "log1p", "log2",
-    "log10", "logaddexp", "logit", "nan_to_num", "round", "rsqrt", "sigmoid", "sigmoid_", "sin", "sinh",
-    "tan", "tanh", "tanh_", "trunc", "xlogy",
+    "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos", "cosh", "deg2rad", "erf",
+    "erfc", "erfinv", "exp", "exp2", "expm1", "fix", "floor", "frac", "hypot", "lerp", "log", "log1p", "log2",
+    "log10", "logaddexp", "logaddexp2", "logit", "nan_to_num", "rad2deg", "round", "rsqrt", "sigmoid",
+    "sigmoid_", "sin", "sinh", "tan", "tanh", "tanh_", "trunc", "xlogy",
 ]  # fmt: skip
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -66,6 +66,10 @@ tan = _real(maths.tan, "The tangent of each angle, in radians.", lambda grad, re
 asin = _real(maths.asin, "The inverse sine of each element.", lambda grad, x: grad * rsqrt(1 - x * x))
 acos = _real(maths.acos, "The inverse cosine of each element.", lambda grad, x: grad * -rsqrt(1 - x * x))
 atan = _real(maths.atan, "The inverse tangent of each element.", lambda grad, x: grad / (x * x + 1))
+DEG2RAD = Elementwise("deg2rad", lambda x: math.radians(x), [lambda grad: deg2rad(grad)], takes="to_float")
+RAD2DEG = Elementwise("rad2deg", lambda x: math.degrees(x), [lambda grad: rad2deg(grad)], takes="to_float")
+deg2rad: Unary = unary(DEG2RAD, "Each angle in degrees, in radians.")
+rad2deg: Unary = unary(RAD2DEG, "Each angle in radians, in degrees.")
 
 sinh: Unary = _real(maths.sinh, "The hyperbolic sine of each element.", lambda grad, x: grad * cosh(x))
 cosh: Unary = _real(maths.cosh, "The hyperbolic cosine of each element.", lambda grad, x: grad * sinh(x))
@@ -206,6 +210,13 @@ LOGADDEXP = Tuned(
     tensors=2,
     cycles=30,
 )
+LOGADDEXP2 = Tuned(
+    "logaddexp2",
+    lambda a, b: maximum(a, b) + maths.log1p(maths.exp2(select(a == b, 0.0, -abs(a - b)))) / _LN2,
+    [lambda grad, a, b: grad * sigmoid((a - b) * _LN2), lambda grad, a, b: grad * sigmoid((b - a) * _LN2)],
+    tensors=2,
+    cycles=30,
+)
 XLOGY = WithTensor(
     "xlogy",
     lambda x, y: select((x == 0) & (y == y), 0.0, x * maths.log(y)),
@@ -221,6 +232,7 @@ atan2 = binary(ATAN2, "The angle of each point with `input` as its y and `other`
 hypot = binary(HYPOT, "`sqrt(input**2 + other**2)`, without overflow on the way.")
 copysign = binary(COPYSIGN, "The magnitude of `input` with the sign of `other`.")
 logaddexp = binary(LOGADDEXP, "`log(exp(input) + exp(other))`, without overflow on the way.")
+logaddexp2 = binary(LOGADDEXP2, "`log2(2**input + 2**other)`, without overflow on the way.")
 xlogy: Binary = binary(XLOGY, "`input * log(other)`, but 0 where `input` is 0 and `other` isn't NaN.")
 
 
