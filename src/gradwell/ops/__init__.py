@@ -10,9 +10,11 @@ from gradwell.ops import pickling as pickling
 from gradwell.ops import widening as widening
 from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *
+from gradwell.ops.arranging import *
 from gradwell.ops.attention import *
 from gradwell.ops.comparison import *
 from gradwell.ops.complex_parts import *
+from gradwell.ops.contraction import *
 from gradwell.ops.convolution import *
 from gradwell.ops.copying import *
 from gradwell.ops.creation import *
@@ -29,6 +31,7 @@ from gradwell.ops.matmul import *
 from gradwell.ops.normalization import *
 from gradwell.ops.pooling import *
 from gradwell.ops.printing import *
+from gradwell.ops.products import *
 from gradwell.ops.random import *
 from gradwell.ops.ranges import *
 from gradwell.ops.rearranging import *
@@ -36,12 +39,14 @@ from gradwell.ops.recurrent import *
 from gradwell.ops.reductions import *
 from gradwell.ops.reinterpreting import *
 from gradwell.ops.representation import *
+from gradwell.ops.resizing import *
 from gradwell.ops.scans import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
 from gradwell.ops.special_functions import *
 from gradwell.ops.statistics import *
 from gradwell.ops.user_kernels import *
+from gradwell.ops.view_copies import *
 from gradwell.ops.views import *
 
 _attach.explain_non_tensors(globals())

@@ -41,8 +41,9 @@ from gradwell.ops.views import Shape
 from gradwell.runtime.launch import Launch
 
 __all__ = [
-    "as_tensor", "empty", "empty_like", "empty_strided", "full", "full_like", "is_floating_point",
-    "is_tensor", "numel", "ones", "ones_like", "scalar_tensor", "tensor", "zeros", "zeros_like",
+    "as_tensor", "asarray", "empty", "empty_like", "empty_permuted", "empty_strided", "frombuffer", "full",
+    "full_like", "is_floating_point", "is_same_size", "is_tensor", "numel",
+    "ones", "ones_like", "scalar_tensor", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -165,6 +166,14 @@ def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[
     if len(strides) != layout.ndim or has_negative(strides):
         raise RuntimeError(f"empty_strided: the shape {layout.shape} can't have the strides {strides}.")
     return finished(apply(EMPTY, (), (layout.viewed(layout.shape, strides),)), options)
+
+
+def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """An uninitialised tensor whose dimensions lie in memory in this order, from the outermost."""
+    layout, order = new_layout((size,), options), integers((physical_layout,))
+    if sorted(order) != list(range(layout.ndim)):
+        raise RuntimeError(f"empty_permuted: {order} is not an order of the dimensions of {layout.shape}.")
+    return finished(apply(EMPTY, (), (layout.resized(layout.shape, order=order),)), options)
 
 
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
@@ -310,6 +319,43 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     if is_array and min(data.strides, default=0) >= 0 and data.flags.aligned:
         data, device = from_numpy(data), resolve(device)
     return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor`, which also takes a buffer of bytes. `copy` demands a copy, or forbids one."""
+    if isinstance(obj, bytes | bytearray | memoryview):
+        obj = frombuffer(obj, dtype=dtype or get_default_dtype())
+    if isinstance(obj, np.ndarray) and copy is False:
+        obj = from_numpy(obj)
+    result = as_tensor(obj, dtype, device)
+    if copy is False and result is not obj:
+        raise ValueError(f"asarray: this {type(obj).__name__} needs a copy, and `copy` is False.")
+    result = result.clone() if copy else result
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.requires_grad_() if requires_grad else result.detach()
+
+
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector on the memory of a Python buffer, from `offset` bytes on."""
+    return from_numpy(np.frombuffer(buffer, as_dtype(dtype).numpy, count, offset)).requires_grad_(
+        requires_grad
+    )
+
+
+@method
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have one shape."""
+    return input.shape == other.shape
 
 
 def is_tensor(obj: Any) -> bool:

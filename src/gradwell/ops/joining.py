@@ -22,8 +22,9 @@ from gradwell.ops.views import SELECT, SLICE, slice_along
 from gradwell.runtime.launch import Given, Launch, in_sequence
 
 __all__ = [
-    "cat", "chunk", "concat", "concatenate", "hstack", "split", "split_with_sizes", "stack", "tensor_split",
-    "vstack",
+    "cat", "chunk", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit", "hstack",
+    "row_stack", "split", "split_with_sizes", "stack", "tensor_split", "unsafe_chunk", "unsafe_split",
+    "vsplit", "vstack",
 ]  # fmt: skip
 
 _SKIPPED = (0,)  # `cat` passes over an empty vector, whatever shape the others have
@@ -173,6 +174,21 @@ def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     return cat(_with_dims("vstack", tensors, 2), out=out)
 
 
+row_stack = vstack
+
+
+def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Tensors joined along dimension 2, with each vector as a row and each matrix as one layer."""
+    parts = _with_dims("dstack", tensors, 2)
+    return cat([each.unsqueeze(2) if each.ndim == 2 else each for each in parts], 2, out=out)
+
+
+def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Tensors joined along dimension 1, with each vector as one column."""
+    parts = _with_dims("column_stack", tensors, 1)
+    return cat([each.unsqueeze(1) if each.ndim == 1 else each for each in parts], 1, out=out)
+
+
 def _cut_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
     """A dimension and its size."""
     shape = input._layout.shape
@@ -227,7 +243,7 @@ def _split_method(input: Tensor, split_size: int | Sequence[int], dim: int = 0) 
     return split(input, split_size, dim)
 
 
-aliases(_split_method, "split")
+unsafe_split = aliases(_split_method, "split", "unsafe_split")
 
 
 @method
@@ -236,6 +252,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of consecutive pieces of a dimension, of which only the last may be smaller."""
     (dim, size), chunks = _cut_dim("chunk", input, dim), _piece_count("chunk", chunks)
     return split(input, -(-size // chunks), dim) if size else _pieces(input, dim, [0] * chunks)
+
+
+unsafe_chunk = aliases(chunk, "unsafe_chunk")
 
 
 @method
@@ -258,3 +277,33 @@ def tensor_split(
     count = _piece_count("tensor_split", cuts)
     each, longer = divmod(size, count)
     return _pieces(input, dim, [each + 1] * longer + [each] * (count - longer))
+
+
+def _even_split(name: str, input: Tensor, cuts: int | Sequence[int], dim: int) -> tuple[Tensor, ...]:
+    if not isinstance(cuts, int | tuple | list):
+        raise TypeError(
+            f"{name}: expected a number of pieces or a list of indices, not {type(cuts).__name__}."
+        )
+    if input.ndim <= dim or (isinstance(cuts, int) and input.shape[dim] % _piece_count(name, cuts)):
+        raise RuntimeError(f"{name}: dimension {dim} of {tuple(input.shape)} can't be cut by {cuts}.")
+    return tensor_split(input, cuts, dim)
+
+
+@method
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Views of the columns, or of a vector's elements, cut at these indices or into equal pieces."""
+    return _even_split("hsplit", input, indices_or_sections, int(input.ndim > 1))
+
+
+@method
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Views of the rows, cut at these indices or into equal pieces."""
+    if input.ndim < 2:
+        raise RuntimeError(f"vsplit: expected at least 2 dimensions, but got shape {tuple(input.shape)}.")
+    return _even_split("vsplit", input, indices_or_sections, 0)
+
+
+@method
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Views of dimension 2, cut at these indices or into equal pieces."""
+    return _even_split("dsplit", input, indices_or_sections, 2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,12 +20,15 @@ from gradwell.kernels.epilogue import NO_EPILOGUE
 from gradwell.kernels.matvec import matvec
 from gradwell.kernels.small_matmul import is_small, small_matmul
 from gradwell.kernels.tiles import Matrix
-from gradwell.ops.attach import deliver, method, operator
+from gradwell.ops.attach import aliases, deliver, method, operator
 from gradwell.ops.checks import require_one_dtype
 from gradwell.runtime.kernel import Const
 from gradwell.runtime.launch import Launch
 
-__all__ = ["addmm", "addmv", "baddbmm", "bmm", "dot", "inner", "matmul", "mm", "mv", "outer"]
+__all__ = [
+    "addbmm", "addmm", "addmv", "addmv_", "addr", "baddbmm", "bmm", "dot", "ger", "inner", "matmul", "mm",
+    "mv", "outer",
+]  # fmt: skip
 
 _BATCH_DIMENSIONS = (2, 6)
 
@@ -220,19 +223,22 @@ def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 @method
-def inner(input: Tensor, other: Tensor) -> Tensor:
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner products over the last dimension, of every vector in `input` with every one in `other`."""
     if not input.ndim or not other.ndim:
-        return input * other
+        return deliver(input * other, out)
     vectors = other.reshape(math.prod(other.shape[:-1]), other.shape[-1])
-    return matmul(input, vectors.t()).reshape((*input.shape[:-1], *other.shape[:-1]))
+    return deliver(matmul(input, vectors.t()).reshape((*input.shape[:-1], *other.shape[:-1])), out)
 
 
 @method
-def outer(input: Tensor, vec2: Tensor) -> Tensor:
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of the products of each element of one vector with each of another."""
     _require_dimensions("outer", (input, vec2), 1, 1)
-    return input.unsqueeze(1) * vec2
+    return deliver(input.unsqueeze(1) * vec2, out)
+
+
+ger = aliases(outer, "ger")
 
 
 def _add_to_product(name: str, input: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
@@ -248,18 +254,91 @@ def _add_to_product(name: str, input: Tensor, product: Tensor, beta: Scalar, alp
 
 
 @method
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+def addmm(
+    input: Tensor,
+    mat1: Tensor,
+    mat2: Tensor,
+    *,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
-    return _add_to_product("addmm", input, mm(mat1, mat2), beta, alpha)
+    return deliver(_add_to_product("addmm", input, mm(mat1, mat2), beta, alpha), out)
 
 
 @method
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1, out: Tensor | None = None
+) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
-    return _add_to_product("addmv", input, mv(mat, vec), beta, alpha)
+    return deliver(_add_to_product("addmv", input, mv(mat, vec), beta, alpha), out)
 
 
 @method
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
+def baddbmm(
+    input: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    *,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
-    return _add_to_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return deliver(_add_to_product("baddbmm", input, bmm(batch1, batch2), beta, alpha), out)
+
+
+@method
+def addbmm(
+    input: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    *,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    _require_dimensions("addbmm", (batch1, batch2), 3, 3)
+    if batch1.shape[2] != batch2.shape[1]:
+        raise RuntimeError(f"addbmm: cannot multiply {tuple(batch1.shape)} by {tuple(batch2.shape)}.")
+    product = mm(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1))
+    return deliver(_add_to_product("addbmm", input, product, beta, alpha), out)
+
+
+@method
+def addr(
+    input: Tensor,
+    vec1: Tensor,
+    vec2: Tensor,
+    *,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+    product = outer(vec1, vec2)
+    dtype = dtypes.promote_types(input.dtype, product.dtype)
+    if dtype.category < 2 and (isinstance(beta, float) or isinstance(alpha, float)):
+        raise RuntimeError(f"addr: beta and alpha can't be floats for {dtype.name} tensors.")
+    if dtype is dtypes.boolean:
+        return deliver(input.expand(product.shape) & bool(beta) | product & bool(alpha), out)
+    return deliver(_add_to_product("addr", input.to(dtype), product.to(dtype), beta, alpha), out)
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def run(input: Tensor, *operands: Tensor, beta: Scalar = 1, alpha: Scalar = 1, **named: Tensor) -> Tensor:
+        result = function(input, *operands, beta=beta, alpha=alpha, **named)
+        if result.shape != input.shape or not dtypes.can_cast(result.dtype, input.dtype):
+            raise RuntimeError(
+                f"{run.__name__}: a result of {result.dtype.name} {tuple(result.shape)} doesn't fit into "
+                f"{input.dtype.name} {tuple(input.shape)}."
+            )
+        return input.copy_(result)
+
+    run.__name__, run.__doc__ = function.__name__ + "_", f"`{function.__name__}` in place."
+    return method(run)
+
+
+addmm_, addmv_, baddbmm_, addbmm_, addr_ = map(_in_place, (addmm, addmv, baddbmm, addbmm, addr))

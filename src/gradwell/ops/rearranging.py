@@ -37,8 +37,8 @@ from gradwell.runtime.launch import Given, Launch
 
 __all__ = [
     "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_shapes", "broadcast_tensors",
-    "broadcast_to", "diag", "diag_embed", "diagonal", "flip", "meshgrid", "moveaxis", "movedim", "ravel",
-    "repeat_interleave", "roll", "tile", "trace", "tril", "triu", "unflatten",
+    "broadcast_to", "diag", "diag_embed", "diagonal", "flip", "fliplr", "flipud", "meshgrid", "moveaxis",
+    "movedim", "ravel", "repeat_interleave", "roll", "rot90", "tile", "trace", "tril", "triu", "unflatten",
 ]  # fmt: skip
 
 
@@ -262,6 +262,35 @@ def flip(input: Tensor, *flipped: Dims, dims: Dims | None = None) -> Tensor:
     if not flipped and dims is None:
         raise TypeError("flip needs the argument `dims`.")
     return apply(FLIP, (input,), (wrap_dims(integers(either(flipped, dims) or (None,)), input.ndim),))
+
+
+def _flip_existing(name: str, input: Tensor, dim: int) -> Tensor:
+    if input.ndim <= dim:
+        raise RuntimeError(f"{name}: a tensor of shape {tuple(input.shape)} has no dimension {dim}.")
+    return flip(input, dim)
+
+
+@method
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return _flip_existing("flipud", input, 0)
+
+
+@method
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return _flip_existing("fliplr", input, 1)
+
+
+@method
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy given `k` quarter turns, from the first of `dims` towards the second."""
+    if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims):
+        raise RuntimeError(f"rot90: expected two dimensions of {tuple(input.shape)}, but got {dims}.")
+    (first, second), turns = wrap_dims(dims, input.ndim), operator.index(k) % 4
+    if turns % 2:
+        return flip(input, second if turns == 1 else first).transpose(first, second)
+    return flip(input, first, second) if turns else input.clone(memory_format=contiguous_format)
 
 
 @method

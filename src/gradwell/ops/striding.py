@@ -15,6 +15,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
 from gradwell.ops.picking import Picks, put_
 from gradwell.ops.ranges import arange
+from gradwell.ops.views import attach_in_place
 
 
 def _may_overlap(layout: Layout) -> bool:
@@ -75,6 +76,9 @@ def as_strided(
             None  # autograd repeats a written view on a copy of the base, which this one would overrun
         )
     return view
+
+
+attach_in_place(as_strided)
 
 
 def _unfolded_layout(x: Layout, *, dim: int, size: int, step: int) -> Layout:

@@ -372,14 +372,15 @@ def __iter__(input: Tensor) -> Iterator[Tensor]:
     return (select(input, 0, index) for index in range(len(input)))
 
 
-def _attach_in_place(function: Callable[..., Tensor]) -> None:
+def attach_in_place(function: Callable[..., Tensor], *names: str) -> None:
     def in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         reshape_in_place(input, lambda tensor: function(tensor, *arguments, **keywords))
         return input
 
     in_place.__doc__ = f"`{function.__name__}` in place: this tensor gets the new shape."
-    attach(function.__name__ + "_", in_place)
+    aliases(in_place, function.__name__ + "_", *names)
 
 
-for _function in (squeeze, unsqueeze, transpose, t):
-    _attach_in_place(_function)
+for _function in (squeeze, unsqueeze, t):
+    attach_in_place(_function)
+attach_in_place(transpose, "swapaxes_", "swapdims_")
