@@ -84,6 +84,8 @@ class Foreign(Exception):
 def convert(value, leaves):
     if isinstance(value, torch.Tensor):
         convert(value.dtype, leaves), convert(value.layout, leaves)
+        if value.is_meta:
+            return gw.empty(value.shape, dtype=convert(value.dtype, leaves), device="meta")
         memory = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).numpy().copy()
         tensor = gw.from_numpy(memory).as_strided(value.shape, value.stride(), value.storage_offset())
         if value.requires_grad:

@@ -6,7 +6,7 @@ import sys
 
 from gradwell.graph.errors import CaptureError, Place, asks_as_user, refusal
 
-_SIZED_BY_DATA = frozenset({"nonzero", "one_hot", "repeat_interleave", "tensor_split"})
+_SIZED_BY_DATA = frozenset({"bincount", "nonzero", "one_hot", "repeat_interleave", "tensor_split"})
 
 
 def data_dependent_size() -> CaptureError:

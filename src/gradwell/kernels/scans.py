@@ -17,7 +17,7 @@ def scan(
     inputs: tuple[Buffer, ...],
     out: Buffer,
     total_type: Type,
-    identity: int,
+    identity: float,
     sizes: tuple[int, int, int],
     direction: int,
     is_one_column: bool,

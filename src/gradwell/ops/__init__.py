@@ -12,15 +12,19 @@ from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *
 from gradwell.ops.arranging import *
 from gradwell.ops.attention import *
+from gradwell.ops.calculus import *
 from gradwell.ops.comparison import *
 from gradwell.ops.complex_parts import *
 from gradwell.ops.contraction import *
 from gradwell.ops.convolution import *
 from gradwell.ops.copying import *
+from gradwell.ops.covariance import *
 from gradwell.ops.creation import *
+from gradwell.ops.distinct import *
 from gradwell.ops.extremes import *
 from gradwell.ops.gathering import *
 from gradwell.ops.generators import *
+from gradwell.ops.histograms import *
 from gradwell.ops.indexing import *
 from gradwell.ops.interchange import *
 from gradwell.ops.joining import *
@@ -29,6 +33,7 @@ from gradwell.ops.losses import *
 from gradwell.ops.maths import *
 from gradwell.ops.matmul import *
 from gradwell.ops.normalization import *
+from gradwell.ops.order_statistics import *
 from gradwell.ops.pooling import *
 from gradwell.ops.printing import *
 from gradwell.ops.products import *
@@ -41,6 +46,8 @@ from gradwell.ops.reinterpreting import *
 from gradwell.ops.representation import *
 from gradwell.ops.resizing import *
 from gradwell.ops.scans import *
+from gradwell.ops.scattering import *
+from gradwell.ops.searching import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
 from gradwell.ops.special_functions import *

@@ -14,12 +14,12 @@ from gradwell.core.layout import Layout
 from gradwell.core.shapes import Dims
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.reduction import Fold, Totals, element, unchanged
-from gradwell.ops.attach import deliver, method, numpy_keywords
+from gradwell.ops.attach import deliver, deliver_each, method, numpy_keywords
 from gradwell.ops.comparison import maximum, minimum, where
 from gradwell.ops.ranges import arange
 from gradwell.ops.reducing import DimKey, Reduction, dim_key, reduced_dims, unreduced
 
-__all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
+__all__ = ["amax", "amin", "aminmax", "argmax", "argmin", "max", "min"]
 
 
 class Extremes(NamedTuple):
@@ -112,6 +112,20 @@ def amin(input: Tensor, dim: Dims | None = (), keepdim: bool = False, *, out: Te
     return deliver(result, out)
 
 
+class Range(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@method
+@numpy_keywords
+def aminmax(
+    input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None
+) -> Range:
+    """`amin` and `amax` together."""
+    return Range(*deliver_each((amin(input, dim, keepdim), amax(input, dim, keepdim)), out))
+
+
 def _one_dim(search: Reduction, dim: Any) -> DimKey:
     key = dim_key(dim)
     if isinstance(key, tuple):
@@ -133,9 +147,7 @@ def _extreme(
     if dim is None or other is not None:
         raise TypeError(f"{search.name}: expected `dim` with an optional `keepdim`, or `other`, or neither.")
     results = apply(search, (input,), (_one_dim(search, dim), keepdim, None))
-    if out is not None:
-        results = [each._take_result(result) for each, result in zip(out, results, strict=True)]
-    return Extremes(*results)
+    return Extremes(*deliver_each(results, out))
 
 
 @method

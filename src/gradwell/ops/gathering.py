@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import cache
+from typing import NamedTuple
 
 from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
@@ -31,7 +32,7 @@ def _contiguous_copy(input: Tensor) -> Tensor:
     return input.clone(memory_format=contiguous_format)
 
 
-def _require_int64(name: str, index: Tensor, error: type[Exception] = RuntimeError) -> None:
+def require_int64(name: str, index: Tensor, error: type[Exception] = RuntimeError) -> None:
     if _at_least_1d(name, index).dtype is not dtypes.int64:
         raise error(f"{name}: expected int64 indices, but got {index.dtype.name}.")
 
@@ -61,7 +62,16 @@ def gather(
     return deliver(result if indices is index else result.squeeze(0), out)
 
 
-def _scatter_(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor | Scalar, adds: bool) -> Tensor:
+class Write(NamedTuple):
+    """An indexed write whose shapes have been checked. These are the arguments of `put_`."""
+
+    target: Tensor
+    indices: Tensor
+    values: Tensor | Scalar
+    picks: Picks
+
+
+def scattered(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor | Scalar) -> Write:
     target, index = _at_least_1d(name, input), _at_least_1d(name, index)
     picks = _alongside(name, wrap_dim(dim, target.ndim))
     if not index.numel():
@@ -74,7 +84,11 @@ def _scatter_(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor | S
                 f"{tuple(index.shape)}, and be no smaller in any."
             )
         src = src[tuple(map(slice, index.shape))]
-    put_(target, index, src, picks, adds)
+    return Write(target, index, src, picks)
+
+
+def _scatter_(name: str, input: Tensor, dim: int, index: Tensor, src: Tensor | Scalar, adds: bool) -> Tensor:
+    put_(*scattered(name, input, dim, index, src), adds)
     return input
 
 
@@ -90,14 +104,18 @@ def scatter_(
 ) -> Tensor:
     """The reverse of `gather`: for `dim=1`, `input[i, index[i, j]] = src[i, j]`. The last duplicate stays.
 
-    `src` may be a number, and `reduce="add"` adds instead of replacing.
+    `src` may be a number, and `reduce` may say to "add" or "multiply" instead of replacing.
     """
-    if reduce not in (None, "add"):
-        error = NotImplementedError if reduce == "multiply" else RuntimeError
-        raise error(f"scatter: reduce={reduce!r} isn't supported. It may be None or 'add'.")
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(f"scatter: `reduce` must be None, 'add' or 'multiply', and not {reduce!r}.")
     given = [each for each in (src, value) if each is not None]
     if len(given) != 1:
         raise TypeError(f"scatter takes one of `src` and `value`, and got {len(given)}.")
+    if reduce == "multiply":
+        factors = (
+            given[0] if isinstance(given[0], Tensor) else input.new_full((), given[0]).expand(index.shape)
+        )
+        return input.scatter_reduce_(dim, index, factors, "prod")
     return _scatter_("scatter", input, dim, index, given[0], reduce == "add")
 
 
@@ -132,7 +150,7 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
     return deliver(result if source is input else result.squeeze(0), out)
 
 
-def _put_slices_(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Tensor:
+def sliced(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Write:
     target, index, picks = _slices(name, input, dim, index)
     source, wanted = _at_least_1d(name, source), list(target.shape)
     wanted[picks.dims[0]] = index.shape[0]
@@ -141,10 +159,9 @@ def _put_slices_(name: str, input: Tensor, dim: int, index: Tensor, source: Tens
         raise (IndexError if miscounted and not adds else RuntimeError)(
             f"{name}: expected a source of shape {tuple(wanted)}, but got {tuple(source.shape)}."
         )
-    put_(
-        target, index, source, picks._replace(error=RuntimeError) if adds and target.ndim > 1 else picks, adds
+    return Write(
+        target, index, source, picks._replace(error=RuntimeError) if adds and target.ndim > 1 else picks
     )
-    return input
 
 
 @method
@@ -152,20 +169,22 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     """Add `alpha` times each slice of `source` along `dim` to the slice that `index` names for it."""
     if alpha != 1:
         source = source * source.new_full((), alpha)
-    return _put_slices_("index_add", input, dim, index, source, True)
+    put_(*sliced("index_add", input, dim, index, source, True), accumulates=True)
+    return input
 
 
 @method
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Copy each slice of `source` along `dim` to the slice that `index` names for it."""
-    _require_int64("index_copy", index)
-    return _put_slices_("index_copy", input, dim, index, source, False)
+    require_int64("index_copy", index)
+    put_(*sliced("index_copy", input, dim, index, source, False))
+    return input
 
 
 @method
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
     """Fill the slices along `dim` that `index` names with a number, or the value of a 0-d tensor."""
-    _require_int64("index_fill", index, IndexError)
+    require_int64("index_fill", index, IndexError)
     target, index, picks = _slices("index_fill", input, dim, index)
     if not isinstance(value, Tensor):
         put_(target, index, value, picks)
@@ -231,7 +250,7 @@ _FLAT = Picks("take", (0,), 0, wraps=True, error=IndexError)
 @method
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at these positions of the flattened tensor, in the shape of `index`."""
-    _require_int64("take", index)
+    require_int64("take", index)
     return deliver(apply(TAKE, (input.reshape(input.numel()), index), (_FLAT,)), out)
 
 
@@ -240,7 +259,7 @@ def take_along_dim(
     input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """`gather`, with the other dimensions broadcast, for indices such as `argsort`'s. Flat without `dim`."""
-    _require_int64("take_along_dim", indices)
+    require_int64("take_along_dim", indices)
     if dim is None:
         return gather(input.flatten(), 0, indices.flatten(), out=out)
     if input.ndim != indices.ndim:
@@ -293,7 +312,7 @@ def embedding(
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """For each class number, an int64 row that is 1 there and 0 elsewhere. -1 means as many as needed."""
-    _require_int64("one_hot", tensor)
+    require_int64("one_hot", tensor)
     if num_classes == -1 and tensor.numel():
         num_classes = int(tensor.max()) + 1
     if num_classes < 1:

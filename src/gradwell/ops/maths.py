@@ -198,14 +198,14 @@ COPYSIGN = WithTensor(
 )
 
 
-def _log_of_sum(a: Number, b: Number) -> Number:
+def log_of_sum(a: Number, b: Number) -> Number:
     gap = select(a == b, 0.0, -abs(a - b))  # equal infinities have no difference
     return maximum(a, b) + maths.log1p(maths.exp_of_nonpositive(gap, subnormals=True))
 
 
 LOGADDEXP = Tuned(
     "logaddexp",
-    _log_of_sum,
+    log_of_sum,
     [lambda grad, a, b: grad * sigmoid(a - b), lambda grad, a, b: grad * sigmoid(b - a)],
     tensors=2,
     cycles=30,

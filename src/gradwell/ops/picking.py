@@ -6,7 +6,7 @@ Each is the other's derivative. Both take one index tensor, and a `Picks` that s
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.compiler.language import Number
@@ -119,7 +119,7 @@ def _take_launch(x: Layout, index: Layout, out: Layout, *, picks: Picks) -> Laun
     )
 
 
-def _put_layout(x: Layout, index: Layout, values: Any, *, picks: Picks, accumulates: bool) -> Layout:
+def written_layout(x: Layout, index: Layout, values: Any, picks: Picks) -> Layout:
     shape = _space(x, index, picks)[0]
     if isinstance(values, Layout):
         if values.dtype is not x.dtype:
@@ -141,7 +141,8 @@ def _add(old: Number, new: Number) -> Number:
     return old + new
 
 
-def _put_launch(x: Layout, index: Layout, values: Any, *, picks: Picks, accumulates: bool) -> Launch:
+def launch_write(x: Layout, index: Layout, values: Any, picks: Picks, combine: Callable[..., Any]) -> Launch:
+    """The launch that replaces each picked element by `combine(old, value)`."""
     shape, x_strides, index_strides = _space(x, index, picks)
     if not math.prod(shape):
         return Launch()
@@ -178,7 +179,7 @@ def _put_launch(x: Layout, index: Layout, values: Any, *, picks: Picks, accumula
         _strided(values, value_strides)
         if isinstance(values, Layout)
         else Uniform(Late((x.dtype if x.dtype.is_floating_point else dtypes.int64).element)),
-        _add if accumulates else _replace,
+        combine,
         (padded(sizes, 1, _DIMENSIONS), _strided(index, padded(steps or (1,), 0, _DIMENSIONS)).strides),
         outer[0],
         in_order[0],
@@ -199,8 +200,10 @@ TAKE: Primitive = Primitive("index", _taken_layout, _take_launch, [_untake, None
 TAKE.takes_natively = frozenset({"half"})
 PUT: Primitive = Primitive(
     "index_put",
-    _put_layout,
-    _put_launch,
+    lambda x, index, values, *, picks, accumulates: written_layout(x, index, values, picks),
+    lambda x, index, values, picks, accumulates: launch_write(
+        x, index, values, picks, _add if accumulates else _replace
+    ),
     [
         lambda grad, index, picks, accumulates: grad if accumulates else put_(grad.clone(), index, 0, picks),
         None,

@@ -20,7 +20,7 @@ from gradwell.ops.attach import deliver, method, numpy_keywords
 from gradwell.ops.comparison import where
 from gradwell.ops.reducing import DimKey, Reduction, dim_key, reduced_count, reduced_dims, unreduced
 
-__all__ = ["all", "any", "count_nonzero", "mean", "nansum", "prod", "sum"]
+__all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
 
 
 def _widened(dtype: DType) -> DType:
@@ -111,9 +111,16 @@ def sum(
 @method
 @numpy_keywords
 def nansum(
-    input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
+    input: Tensor,
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The sum in which NaN counts as zero."""
+    if out is not None:
+        return deliver(nansum(input, dim, keepdim, dtype=dtype or out.dtype), out)
     if dtype is not None and input.is_floating_point() and not as_dtype(dtype).is_floating_point:
         input = where(input == input, input, 0.0)  # before the conversion hides them
     return apply(NANSUM, (input,), (dim_key(dim), keepdim, dtype))
@@ -134,6 +141,23 @@ def mean(
     if not result._layout.dtype.is_differentiable:
         raise RuntimeError(f"mean: expected floats, but got {result.dtype.name}. Pass a float `dtype`.")
     return deliver(result, out)
+
+
+@method
+@numpy_keywords
+def nanmean(
+    input: Tensor,
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The mean of the elements that aren't NaN."""
+    for each in (input.dtype, as_dtype(dtype or input.dtype)):
+        if each.category <= dtypes.int64.category:
+            raise RuntimeError(f"nanmean: expected floats, but got {each.name}.")
+    return deliver(nansum(input, dim, keepdim, dtype=dtype) / sum(input == input, dim, keepdim), out)
 
 
 @method

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradwell.compiler.language import maximum, minimum
 from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType
@@ -14,12 +15,16 @@ from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.shapes import wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.scans import scan
-from gradwell.ops.attach import deliver, method, numpy_keywords
-from gradwell.ops.checks import require_one_dtype
+from gradwell.ops.attach import deliver, deliver_each, method, numpy_keywords
+from gradwell.ops.checks import require_floats, require_one_dtype
+from gradwell.ops.comparison import where
+from gradwell.ops.extremes import Extremes
 from gradwell.ops.joining import cat
+from gradwell.ops.maths import log_of_sum
+from gradwell.ops.ranges import arange
 from gradwell.runtime.launch import Launch
 
-__all__ = ["cumprod", "cumsum"]
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "logcumsumexp"]
 
 
 class Scan(Primitive):
@@ -32,7 +37,7 @@ class Scan(Primitive):
         self,
         name: str,
         combine: Callable[..., Any],
-        identity: int,
+        identity: float,
         derivatives: Sequence[Derivative | None] | Derivative,
     ) -> None:
         super().__init__(name, self._infer, self._lower, derivatives)
@@ -50,19 +55,20 @@ class Scan(Primitive):
 
     def _lower(self, x: Layout, y: Layout | None, out: Layout, *, dim: int, direction: int) -> Launch:
         outer, length, columns = map(math.prod, (x.shape[:dim], x.shape[dim : dim + 1], x.shape[dim + 1 :]))
+        total = (dtypes.float64 if x.dtype.is_floating_point else dtypes.int64).element
         return scan.prepare(
             self.combine,
             tuple(each.buffer for each in (x, y) if each is not None),
             out.buffer,
-            (dtypes.float64 if x.dtype.is_floating_point else dtypes.int64).element,
-            self.identity,
+            total,
+            min(max(self.identity, total.lowest), total.highest),
             (outer, length, columns),
             direction,
             columns == 1,
         )
 
 
-def _previous(x: Tensor, dim: int, direction: int, first: int) -> Tensor:
+def _previous(x: Tensor, dim: int, direction: int, first: float) -> Tensor:
     """At each step in a direction, the element of the step before."""
     if not x.ndim or x.size(dim) < 2:
         return x.new_full(x.shape, first)
@@ -93,6 +99,23 @@ CUMSUM: Scan = Scan(
 )
 CUMPROD = Scan("cumprod", lambda total, x: total * x, 1, [_unmultiply, None])
 RECURRENCE = Scan("recurrence", lambda total, x, y: total * x + y, 0, _unrecur)
+
+
+def _unexponentiate(grad: Tensor, x: Tensor, result: Tensor, dim: int, direction: int) -> Tensor:
+    """Each weight is the exponential of a difference that is never positive, so none overflows."""
+
+    def share(part: Tensor, whole: Tensor) -> Tensor:
+        return where((part == whole) & part.isinf(), 0.0, part - whole).exp()
+
+    # A large total's rounding would become a relative error of its weights, so it is computed again.
+    totals = result if x.dtype is dtypes.float64 else LOGCUMSUMEXP(x.double(), dim, direction)
+    ahead = _previous(totals, dim, -direction, math.inf)
+    return share(x, totals) * RECURRENCE(share(totals, ahead), dim, -direction, grad.double())
+
+
+LOGCUMSUMEXP: Scan = Scan("logcumsumexp", log_of_sum, -math.inf, [_unexponentiate, None])
+RUNNING_MAX = Scan("cummax", lambda total, x: maximum(total, x), -math.inf, [None, None])
+RUNNING_MIN = Scan("cummin", lambda total, x: minimum(total, x), math.inf, [None, None])
 
 
 def _run(primitive: Scan, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None) -> Tensor:
@@ -139,3 +162,34 @@ def cumsum_(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def cumprod_(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`cumprod` in place."""
     return _run_in_place(CUMPROD, input, dim, dtype)
+
+
+@method
+@numpy_keywords
+def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
+    """`log(cumsum(exp(input), dim))`, without overflow."""
+    require_floats("logcumsumexp", input._layout)
+    return deliver(LOGCUMSUMEXP(input, wrap_dim(dim, input.ndim), 1), out)
+
+
+def _running_extreme(primitive: Scan, input: Tensor, dim: int, out: Sequence[Tensor] | None) -> Extremes:
+    dim = wrap_dim(dim, input.ndim)
+    x = input.detach().to(dtypes.uint8 if input.dtype is dtypes.boolean else input.dtype)
+    length = x.shape[dim : dim + 1]
+    positions = arange(math.prod(length), device=x.device).view((*length, *[1] * (x.ndim - 1 - dim)))
+    indices = RUNNING_MAX(where((x == primitive(x, dim, 1)) | (x != x), positions, 0), dim, 1)
+    return Extremes(*deliver_each((input.gather(dim, indices), indices), out))
+
+
+@method
+@numpy_keywords
+def cummax(input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None) -> Extremes:
+    """The largest element so far along a dimension, and the last index that has it. NaN beats all."""
+    return _running_extreme(RUNNING_MAX, input, dim, out)
+
+
+@method
+@numpy_keywords
+def cummin(input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None) -> Extremes:
+    """The smallest element so far along a dimension, and the last index that has it. NaN beats all."""
+    return _running_extreme(RUNNING_MIN, input, dim, out)

@@ -14,12 +14,12 @@ from gradwell.core.shapes import coalesce, padded, wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided
 from gradwell.kernels.sorting import PIECE, by_digits, by_ranks, by_selection, sort_rows
-from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.attach import deliver, deliver_each, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
 from gradwell.runtime.kernel import Const
 from gradwell.runtime.launch import Launch
 
-__all__ = ["argsort", "sort", "topk"]
+__all__ = ["argsort", "msort", "sort", "topk"]
 
 _RANKED_BYTES = 512  # of keys in a row, up to which comparing every pair is the least work
 _MOST_SELECTED = 64  # which bounds the cost of an insertion
@@ -84,9 +84,7 @@ def _sort(
     input: Tensor, dim: int, count: int | None, descending: bool, out: Sequence[Tensor] | None
 ) -> Sorted:
     results = apply(SORT, (input,), (wrap_dim(dim, input.ndim), count, bool(descending)))
-    if out is not None:
-        results = [target._take_result(result) for target, result in zip(out, results, strict=True)]
-    return Sorted(*results)
+    return Sorted(*deliver_each(results, out))
 
 
 @method
@@ -131,3 +129,9 @@ def topk(
     They are in order, whatever `sorted` is, and of equal elements the earliest are chosen.
     """
     return _sort(input, dim, operator.index(k), largest, out)
+
+
+@method
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements in order along the first dimension."""
+    return deliver(sort(input, 0).values, out)
