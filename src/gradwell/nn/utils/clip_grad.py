@@ -1,4 +1,4 @@
-"""Functions of all of a model's parameters: clipping their gradients, and packing them in a vector."""
+"""Clipping the gradients of all of a model's parameters."""
 
 from __future__ import annotations
 
@@ -10,13 +10,8 @@ from gradwell.core.notices import warn
 from gradwell.core.shapes import as_float
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros
-from gradwell.ops.joining import cat, stack
+from gradwell.ops.joining import stack
 from gradwell.ops.statistics import vector_norm
-
-__all__ = [
-    "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm", "parameters_to_vector",
-    "vector_to_parameters",
-]  # fmt: skip
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -82,20 +77,3 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
     with no_grad():
         for grad in _gradients(parameters):
             grad.clamp_(-as_float(clip_value), as_float(clip_value))
-
-
-def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
-    """All the parameters' elements, end to end."""
-    return cat([parameter.reshape(-1) for parameter in parameters])
-
-
-def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """The reverse of `parameters_to_vector`. The parameters then share the vector's memory."""
-    if not isinstance(vec, Tensor):
-        raise TypeError(f"expected a tensor, but got {type(vec).__name__}.")
-    parameters, start = list(parameters), 0
-    if vec.shape != (wanted := (sum(parameter.numel() for parameter in parameters),)):
-        raise RuntimeError(f"The parameters need a vector of shape {wanted}, and this is {tuple(vec.shape)}.")
-    for parameter in parameters:
-        parameter.data = vec.detach().narrow(0, start, parameter.numel()).view_as(parameter)
-        start += parameter.numel()
