@@ -8,8 +8,6 @@ import pickle
 import numpy as np
 import pytest
 import safetensors.numpy
-import safetensors.torch
-import torch
 
 import gradwell as gw
 from gradwell.serialization import CheckpointError, container
@@ -28,9 +26,14 @@ def written_by(save):
     return file.getvalue()
 
 
+def plain(entries, size):
+    header = json.dumps({k: dict(zip(("dtype", "shape", "data_offsets"), v)) for k, v in entries.items()})
+    return len(header).to_bytes(8, "little") + header.encode() + bytes(size)
+
+
 def rewritten(change):
     """The good file with another document, under a right checksum."""
-    document, arrays = container.unpack(io.BytesIO(GOOD))
+    document, arrays = container.unpack(file := io.BytesIO(GOOD), file.read(container.START_BYTES))
     change(document)
     del document["checksum"]
     return b"".join(container.pack(document, arrays))
@@ -56,18 +59,20 @@ BAD_FILES = {
     "truncated": GOOD[:-1],
     "appended": GOOD + b"\n",
     "checksum": GOOD[:-1] + b"\x01",
-    "zip archive.*PyTorch.*save_file": written_by(lambda file: torch.save({"a": torch.ones(1)}, file)),
-    "pickle.*PyTorch": written_by(lambda file: torch.save({}, file, _use_new_zipfile_serialization=False)),
+    "zip archive, but not PyTorch's.*arr_0.npy": written_by(lambda file: np.savez(file, np.ones(1))),
+    "pickle, but not one that torch.save wrote": pickle.dumps({"epoch": 3}),
     "NumPy": written_by(lambda file: np.save(file, np.ones(1))),
     "gzip": gzip.compress(GOOD, mtime=1),
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
     "web page": b"<!DOCTYPE html><html>Not found</html>",
     "isn't a checkpoint": b"epoch,loss\n1,0.5\n",
-    "'w' is float16": safetensors.numpy.save({"w": np.ones(2, np.float16)}),
-    "'w' is bfloat16": safetensors.torch.save({"w": torch.ones(2, dtype=torch.bfloat16)}),
+    "'w' is uint32": safetensors.numpy.save({"w": np.ones(2, np.uint32)}),
+    "overlap": plain({"a": ("U8", [2], [0, 2]), "b": ("U8", [2], [0, 2])}, 2),
+    "'a' has 4 bytes for the shape": plain({"a": ("F32", [2], [0, 4])}, 4),
+    "'a' has the shape": plain({"a": ("U8", [-2, -2], [0, 4])}, 4),
     "version 2.*Upgrade Gradwell.$": rewritten(lambda document: document.update(version=2)),
     "unknown type 'module'": rewritten(lambda document: document.update(root={"type": "module"})),
-    "dtype float16": rewritten(lambda document: document.update(root={"type": "dtype", "name": "float16"})),
+    "dtype uint32": rewritten(lambda document: document.update(root={"type": "dtype", "name": "uint32"})),
     "malformed": rewritten(lambda document: document.pop("root")),
 }
 

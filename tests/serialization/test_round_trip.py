@@ -3,7 +3,7 @@
 import io
 import math
 import random
-from collections import Counter, OrderedDict, namedtuple
+from collections import Counter, OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +75,7 @@ def test_every_kind_of_value_comes_back(source):
 
 
 @pytest.mark.parametrize(
-    "value", [None, 3, "", [], {}, (), [[()]], {(1, "a"): {None: 1.5}}, {"type": "tensor"}], ids=repr
+    "value", [None, 3, 1 - 2j, "", [], {}, (), [[()]], {(1, "a"): {None: 1.5}}, {"type": "tensor"}], ids=repr
 )
 def test_any_value_can_be_the_root(value):
     assert_same(round_trip(value), value)
@@ -161,6 +161,33 @@ def test_plain_safetensors_load_as_a_dict_of_writable_tensors(tmp_path):
     assert loaded["w"].add_(1).tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
+def is_mapped(tensor, path):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        low, high = (int(each, 16) for each in line.split()[0].split("-"))
+        if low <= tensor.data_ptr() < high:
+            return line.endswith(str(path))
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mappings")
+@pytest.mark.parametrize("mmap", [None, True, False])
+@pytest.mark.parametrize("writer", ["safetensors", "gradwell", "torch"])
+def test_a_mapped_file_never_sees_a_write(tmp_path, writer, mmap):
+    save = {"safetensors": safetensors.torch.save_file, "gradwell": gw.save, "torch": torch.save}[writer]
+    save({"w": (gw if writer == "gradwell" else torch).ones(2, 3)}, path := tmp_path / "file")
+    before, loaded = path.read_bytes(), gw.load(path, mmap=mmap)["w"]
+    assert is_mapped(loaded, path) == (writer == "safetensors" if mmap is None else mmap)
+    assert loaded.add_(1).tolist() == [[2] * 3] * 2 and path.read_bytes() == before
+    gw.save("replaced", path)
+    assert loaded.tolist() == [[2] * 3] * 2
+
+
+def test_safetensors_whose_header_is_not_padded(tmp_path):
+    header = b'{"w":{"dtype":"F64","shape":[2],"data_offsets":[0,16]}}'
+    (tmp_path / "odd").write_bytes(bytes([len(header), *[0] * 7]) + header + np.arange(2.0).tobytes())
+    loaded = gw.load(tmp_path / "odd")["w"]
+    assert len(header) % 8 and loaded.data_ptr() % 8 == 0 and loaded.tolist() == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("location", "device"),
     [
@@ -179,17 +206,19 @@ def test_map_location(location, device):
 def test_a_missing_device_and_unsupported_arguments_are_named():
     with pytest.raises(RuntimeError, match="cuda"):
         round_trip(1, map_location="cuda")
-    with pytest.raises(NotImplementedError, match="mmap"):
+    with pytest.raises(NotImplementedError, match="encoding"):
+        round_trip(1, encoding="latin1")
+    with pytest.raises(ValueError, match="mmap=True needs a path"):
         round_trip(1, mmap=True)
 
 
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (nn.ReLU(), r"obj\['x'\]\[0\] is a ReLU.*state_dict\(\)"),
+        (lambda: 1, r"obj\['x'\]\[0\] is a function.*def"),
         (np.ones(2), "ndarray.*gw.tensor"),
-        (namedtuple("Point", "x")(1), "Point"),
-        (1j, "complex"),
+        (io.BytesIO().read, "builtin_function"),
+        ((each for each in ()), "generator"),
     ],
 )
 def test_what_would_not_come_back_is_refused_with_its_place(value, message):

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
+import mmap
+import os
 from typing import IO, Any
 
 import numpy as np
 
 from gradwell.core.dtypes import DTYPES
 from gradwell.serialization.errors import CheckpointError
+from gradwell.serialization.files import mapping_of
 
 VERSION = 1
 
@@ -24,19 +28,21 @@ _ALGORITHM, _BLANK_DIGEST = b"sha256:", b"0" * 64
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
-_DTYPES = {
-    "BOOL" if each.numpy.kind == "b" else f"{each.numpy.kind.upper()}{8 * each.itemsize}": each.numpy
-    for each in DTYPES.values()
-}
-_MISSING_DTYPES = {"F16": "float16", "BF16": "bfloat16", "U16": "uint16", "U32": "uint32", "U64": "uint64"}
+START_BYTES = _LENGTH_BYTES + 1  # enough to tell the formats apart
 
-_FROM_PYTORCH = (
-    "which Gradwell doesn't read yet. Convert it where PyTorch is installed, with "
-    "safetensors.torch.save_file(torch.load(path), 'weights.safetensors'), and load that."
-)
+Contents = bytes | mmap.mmap
+
+_DTYPE_NAMES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
 _OTHER_FORMATS = {
-    b"PK\x03\x04": f"it is a zip archive, such as PyTorch's .pt files, {_FROM_PYTORCH}",
-    b"\x80": f"it is a pickle, such as PyTorch's older .pt files, {_FROM_PYTORCH}",
+    b"././@Pax": "it is a tar archive, as PyTorch wrote before 0.2. Load it in PyTorch and save it again.",
     b"\x93NUMPY": "it is a NumPy array. Use gw.from_numpy(np.load(path)).",
     b"\x89HDF": "it is an HDF5 file, not a checkpoint or a safetensors file.",
     b"\x1f\x8b": "it is compressed with gzip. Use gw.load(gzip.open(path)).",
@@ -45,7 +51,7 @@ _OTHER_FORMATS = {
 }
 
 
-def _around_digest(contents: bytes) -> tuple[memoryview, memoryview, memoryview]:
+def _around_digest(contents: Contents) -> tuple[memoryview, memoryview, memoryview]:
     """The bytes before the digest, those that it takes, and those after."""
     start = contents.find(_ALGORITHM, _LENGTH_BYTES) + len(_ALGORITHM)
     view, end = memoryview(contents), start + len(_BLANK_DIGEST)
@@ -81,22 +87,25 @@ def pack(fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[memoryvi
     return [before, memoryview(_digest(before, after)), after]
 
 
-def _read_contents(stream: IO[bytes]) -> bytes:
-    """All of the file, once its first bytes show that it is worth reading."""
-    start = stream.read(_LENGTH_BYTES + 1)
+def is_other_format(start: bytes) -> bool:
+    """A header's length can start with any byte, so a small one isn't taken for another format's magic."""
+    return any(start[2:_LENGTH_BYTES]) and start[_LENGTH_BYTES:] != b"{"
+
+
+def _check_start(start: bytes) -> None:
+    """Refuse a file whose first bytes show that it isn't worth reading."""
     if not start:
         raise CheckpointError("it is empty, or has been read to its end already (call seek(0) first).")
     if start[_LENGTH_BYTES:] != b"{" or int.from_bytes(start[:_LENGTH_BYTES], "little") > _MAX_HEADER_BYTES:
-        # A header's length can start with any byte, so a small one isn't taken for these formats.
-        is_other = any(start[2:_LENGTH_BYTES]) and start[_LENGTH_BYTES:] != b"{"
+        is_other = is_other_format(start)
         known = [cause for magic, cause in _OTHER_FORMATS.items() if is_other and start.startswith(magic)]
         raise CheckpointError(
             known[0] if known else "it isn't a checkpoint or a safetensors file, or its start is damaged."
         )
-    return start + stream.read()
 
 
-def _parse_header(contents: bytes) -> dict[str, Any]:
+def _parse_header(contents: Contents) -> tuple[dict[str, Any], int]:
+    """The header, and where it ends."""
     end = _LENGTH_BYTES + int.from_bytes(contents[:_LENGTH_BYTES], "little")
     if len(contents) < end:
         raise CheckpointError(
@@ -111,10 +120,10 @@ def _parse_header(contents: bytes) -> dict[str, Any]:
     if len(contents) != expected:
         cause = "truncated or damaged" if len(contents) < expected else "damaged, or has something appended"
         raise CheckpointError(f"it is {cause}: it has {len(contents):,} bytes, and should have {expected:,}.")
-    return header
+    return header, end
 
 
-def _checked_document(metadata: Any, contents: bytes) -> dict[str, Any] | None:
+def _checked_document(metadata: Any, contents: Contents) -> dict[str, Any] | None:
     entries = metadata.items() if isinstance(metadata, dict) else ()
     texts = [text for key, text in entries if key == _FORMAT or str(text).startswith(_OPENING)]
     if not texts:
@@ -138,28 +147,38 @@ def _checked_document(metadata: Any, contents: bytes) -> dict[str, Any] | None:
     return document
 
 
-def unpack(stream: IO[bytes]) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
-    """The document, or None for plain safetensors, and the arrays in the header's order."""
-    import safetensors
+def unpack(
+    stream: IO[bytes], start: bytes, may_map: bool = False
+) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
+    """The document, or None for plain safetensors, and the arrays in the header's order.
 
-    contents = _read_contents(stream)
-    header = _parse_header(contents)
+    The first `START_BYTES` have been read already. An array is writable only if the file is mapped.
+    """
+    _check_start(start)
+    is_mapped = may_map and os.fstat(stream.fileno()).st_size > 0  # a pipe has no size
+    contents = mapping_of(stream) if is_mapped else start + stream.read()
+    header, end = _parse_header(contents)
     document = _checked_document(header.pop("__metadata__", None), contents)
-    for name, entry in header.items():
-        if (code := str(entry.get("dtype"))) not in _DTYPES:
-            raise CheckpointError(
-                f"the tensor {name!r} is {_MISSING_DTYPES.get(code, code)}, and Gradwell has only "
-                f"{', '.join(DTYPES)}. Convert it where it was made, and save it again."
-            )
     try:
-        entries = dict(safetensors.deserialize(contents))  # type: ignore[no-untyped-call]
-        return document, {name: _as_array(entries[name]) for name in header}
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise CheckpointError(f"it isn't valid safetensors ({error}).") from None
+        edges = [edge for pair in sorted(each["data_offsets"] for each in header.values()) for edge in pair]
+        if edges[::2] != [0, *edges[1::2]][:-1]:
+            raise ValueError("its tensors overlap or leave gaps")
+        return document, {name: _as_array(name, entry, contents, end) for name, entry in header.items()}
+    except (LookupError, OverflowError, TypeError, ValueError) as error:
+        raise CheckpointError(f"it isn't valid safetensors, or is damaged ({error}).") from None
 
 
-def _as_array(entry: dict[str, Any]) -> np.ndarray:
-    dtype = _DTYPES[entry["dtype"]]
-    if dtype.kind == "b":  # kernels count on 0 or 1
-        return np.frombuffer(entry["data"], np.uint8).astype(bool).reshape(entry["shape"])
-    return np.frombuffer(entry["data"], dtype.newbyteorder("<")).reshape(entry["shape"])
+def _as_array(name: str, entry: dict[str, Any], contents: Contents, data_start: int) -> np.ndarray:
+    if (dtype_name := _DTYPE_NAMES.get(entry["dtype"], entry["dtype"])) not in DTYPES:
+        raise CheckpointError(
+            f"the tensor {name!r} is {dtype_name}, and Gradwell has only {', '.join(DTYPES)}. "
+            "Convert it where it was made, and save it again."
+        )
+    dtype, shape, (low, high) = DTYPES[dtype_name].numpy, entry["shape"], entry["data_offsets"]
+    if any(type(size) is not int or size < 0 for size in shape):
+        raise ValueError(f"{name!r} has the shape {shape}")
+    if math.prod(shape) * dtype.itemsize != high - low:
+        raise ValueError(f"{name!r} has {high - low} bytes for the shape {shape}")
+    data = np.frombuffer(contents, np.uint8, high - low, data_start + low)
+    # Kernels count on a bool being 0 or 1.
+    return (data.astype(bool) if dtype.kind == "b" else data.view(dtype)).reshape(shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
+import mmap
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -30,6 +31,11 @@ def _binary(file: IO[bytes], method: str) -> IO[bytes]:
 
 def reading(file: File) -> AbstractContextManager[IO[bytes]]:
     return open(file, "rb") if isinstance(file, str | os.PathLike) else nullcontext(_binary(file, "read"))
+
+
+def mapping_of(stream: IO[bytes]) -> mmap.mmap:
+    """A whole file as writable memory. A page is read when touched, and a write never reaches the file."""
+    return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
 
 
 def write(file: File, pieces: Sequence[memoryview]) -> None:

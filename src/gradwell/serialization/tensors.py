@@ -7,25 +7,28 @@ the recorded order, and each tensor is a view of that: an offset, a shape and st
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gradwell.core.devices import Device, DeviceLike, cpu, meta, resolve
-from gradwell.core.dtypes import named
-from gradwell.core.layout import Layout, dense, strided
-from gradwell.core.shapes import integers
-from gradwell.core.storage import Storage
+from gradwell.core.devices import cpu
+from gradwell.core.dtypes import DType, named
+from gradwell.core.layout import dense
 from gradwell.core.tensor import Tensor, allocate, new_tensor
 from gradwell.nn import Parameter
-from gradwell.ops.interchange import as_array
+from gradwell.nn.modules.members import TABLES
+from gradwell.ops.interchange import as_array, from_numpy
 from gradwell.serialization.errors import CheckpointError
-from gradwell.serialization.structure import Keys, dtype_named
-
-MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Storage, str], Storage | None] | None
+from gradwell.serialization.placement import Placement, checked_layout, checked_view, dtype_named
+from gradwell.serialization.structure import Keys
 
 _CLASSES = {"tensor": Tensor, "parameter": Parameter}
+
+
+def _is_paired(dtype: DType) -> bool:
+    """Whether safetensors lacks it, so that an entry has a last dimension for the two parts."""
+    return dtype.name == "complex128"
 
 
 def _end(tensor: Tensor) -> int:
@@ -60,7 +63,8 @@ class TensorWriter:
         self.orders: dict[str, list[int]] = {}
 
     def add(self, tensor: Tensor, keys: Keys) -> int:
-        self.paths.setdefault(tensor, ".".join(map(str, keys)) or "tensor")
+        path = ".".join(key for key in map(str, keys) if key not in TABLES)  # as in a module's state dict
+        self.paths.setdefault(tensor, path or "tensor")
         return self.numbers.setdefault(tensor, len(self.numbers))
 
     def finish(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -95,7 +99,8 @@ class TensorWriter:
         path = path.encode(errors="backslashreplace").decode()
         names = itertools.chain([path], (f"{path}#{count}" for count in itertools.count(2)))
         name = next(each for each in names if each not in self.arrays and each != "__metadata__")
-        self.arrays[name] = np.asarray(as_array(tensor), order="C")
+        array = np.asarray(as_array(tensor), order="C")
+        self.arrays[name] = array[..., None].view(np.float64) if _is_paired(tensor.dtype) else array
         if not (layout := tensor._layout.like()).is_contiguous:
             self.orders[name] = sorted(range(layout.ndim), key=lambda dim: -layout.strides[dim])
         return name
@@ -115,30 +120,22 @@ def _record(tensor: Tensor) -> dict[str, Any]:
 class TensorReader:
     """Makes tensors of the entries. It runs no kernel, and trusts nothing that a record says."""
 
-    def __init__(self, arrays: dict[str, np.ndarray], map_location: MapLocation) -> None:
-        self.arrays, self.memories = arrays, dict[str, Tensor]()
-        is_rule = map_location is None or isinstance(map_location, Mapping) or callable(map_location)
-        self.map_location = map_location if is_rule else resolve(map_location)  # type: ignore[arg-type]
+    def __init__(self, arrays: dict[str, np.ndarray], placement: Placement, copies: bool) -> None:
+        self.arrays, self.placement, self.copies = arrays, placement, copies
+        self.memories: dict[str, Tensor] = {}
 
     def entry(self, name: str, order: list[int] | None = None, saved_on: str = "cpu") -> Tensor:
         if name not in self.memories:
             array = self.arrays.pop(name)
             if order is not None and sorted(order) != list(range(array.ndim)):
                 raise CheckpointError(f"{order} isn't an order of the {array.ndim} dimensions of {name!r}.")
-            memory = allocate(dense(array.shape, named(array.dtype.name), cpu, order))
-            as_array(memory)[...] = array
-            device = self._destination(memory._storage, saved_on)
-            self.memories[name] = memory.to(device)
+            if self.copies or order or not (array.size and array.flags.writeable and array.flags.aligned):
+                memory = allocate(dense(array.shape, named(array.dtype.name), cpu, order))
+                as_array(memory, announces=False)[...] = array
+            else:
+                memory = from_numpy(array)
+            self.memories[name] = memory.to(self.placement.destination(memory._storage, saved_on))
         return self.memories[name]
-
-    def _destination(self, storage: Storage, saved_on: str) -> Device:
-        rule = self.map_location
-        if isinstance(rule, Mapping):
-            return resolve({str(key): to for key, to in rule.items()}.get(saved_on, saved_on))
-        if callable(rule):
-            moved = rule(storage, saved_on)
-            return resolve(saved_on if moved is None else moved.device)
-        return resolve(saved_on if rule is None else rule)
 
     def tensors(self, document: dict[str, Any]) -> list[Tensor]:
         return [self._tensor(record, document["orders"]) for record in document["tensors"]]
@@ -148,29 +145,15 @@ class TensorReader:
             raise CheckpointError(
                 f"it holds a tensor of the unknown class {record['class']!r}. Upgrade Gradwell."
             )
-        layout = _layout(record)
+        layout = checked_layout(record["shape"], record["strides"], dtype_named(record["dtype"]))
         if record["device"] == "meta":
             view = allocate(layout)
         else:
-            name, (offset,) = record["entry"], integers([[record["offset"]]])
+            name = record["entry"]
+            if _is_paired(layout.dtype) and name in self.arrays:
+                self.arrays[name] = self.arrays[name].view(np.complex128)[..., 0]
             memory = self.entry(name, orders.get(name), record["device"])
-            if layout.dtype is not memory.dtype or not 0 <= offset <= memory.numel() - layout.span:
-                raise CheckpointError(f"it describes a tensor that doesn't lie within the entry {name!r}.")
-            layout = memory._layout.viewed(layout.shape, layout.strides)
-            address = memory._address + offset * memory.itemsize
-            view = new_tensor(layout, memory._storage, address, memory._counter)
+            if layout.dtype is not memory.dtype:
+                raise CheckpointError(f"it describes a tensor of another dtype than its entry {name!r}.")
+            view = checked_view(memory, layout, record["offset"], name)
         return Tensor._make_subclass(_CLASSES[record["class"]], view, record["requires_grad"])
-
-
-def _layout(record: dict[str, Any]) -> Layout:
-    shape, strides, dtype = (
-        integers([record["shape"]]),
-        integers([record["strides"]]),
-        dtype_named(record["dtype"]),
-    )
-    if len(shape) != len(strides) or min((*shape, *strides), default=0) < 0:
-        raise CheckpointError(f"it describes a tensor of shape {shape} with the strides {strides}.")
-    try:
-        return strided(shape, strides, dtype, meta)
-    except RuntimeError as error:
-        raise CheckpointError(f"it describes an impossible tensor. {error}") from None
