@@ -7,6 +7,7 @@ from gradwell.ops import attach as _attach
 from gradwell.ops import autograd_methods as autograd_methods
 from gradwell.ops import complex_rules as complex_rules
 from gradwell.ops import pickling as pickling
+from gradwell.ops import sharing as sharing
 from gradwell.ops import widening as widening
 from gradwell.ops.activations import *
 from gradwell.ops.arithmetic import *

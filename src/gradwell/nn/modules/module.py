@@ -358,6 +358,10 @@ class Module(Hookable, Stateful):
         """Move every tensor to a GPU. Raises while none is available."""
         return self.to(resolve("cuda" if device is None else device))
 
+    def share_memory(self) -> Self:
+        """Move every tensor to memory that other processes can use too."""
+        return self._apply(lambda tensor: tensor.share_memory_())
+
     def _get_name(self) -> str:
         return type(self).__name__
 
