@@ -19,6 +19,8 @@ from gradwell import serialization as serialization
 from gradwell import utils as utils
 from gradwell.backends.settings import *
 from gradwell.core import dtypes as _dtypes
+from gradwell.core.autograd.anomalies import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
+from gradwell.core.autograd.anomalies import is_anomaly_enabled as is_anomaly_enabled
 from gradwell.core.autograd.tape import GradientTape as GradientTape
 from gradwell.core.devices import Device as _Device
 from gradwell.core.devices import get_default_device as get_default_device
@@ -55,6 +57,7 @@ from gradwell.graph.printing import print as print
 from gradwell.graph.session import Session as Session
 from gradwell.graph.specs import TensorSpec as TensorSpec
 from gradwell.ops import *
+from gradwell.ops.batching.mapping import vmap as vmap
 from gradwell.runtime.allocator import OutOfMemoryError as OutOfMemoryError
 from gradwell.runtime.allocator import empty_cache as empty_cache
 from gradwell.runtime.native import get_num_threads as get_num_threads

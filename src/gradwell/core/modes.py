@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 
@@ -25,6 +26,16 @@ modes = _Modes()
 def as_captured(function: Callable[..., Any]) -> Callable[..., Any]:
     """A user's function, with its control flow rewritten if a graph is being captured."""
     return modes.capture.converted(function) if modes.capture else function
+
+
+@contextmanager
+def running_eagerly() -> Iterator[None]:
+    """Captured functions that are called inside run as plain ones, so that each operation is seen."""
+    outer, modes.runs_eagerly = modes.runs_eagerly, True
+    try:
+        yield
+    finally:
+        modes.runs_eagerly = outer
 
 
 def is_grad_enabled() -> bool:

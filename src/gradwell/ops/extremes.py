@@ -46,8 +46,10 @@ def _share_among_equals(
     return share_among(x == unreduced(result, layouts, dim), grad, layouts, dim)
 
 
-def _share_among_winners(grad: Tensor, x: Tensor, result: Tensor, layouts: Sequence[Layout]) -> Tensor:
-    return share_among((x == result) | x.isnan(), grad, layouts, None)
+def _share_among_winners(
+    grad: Tensor, x: Tensor, result: Tensor, layouts: Sequence[Layout], dim: DimKey
+) -> Tensor:
+    return share_among((x == unreduced(result, layouts, dim)) | x.isnan(), grad, layouts, dim)
 
 
 def _give_to_index(grad: Tensor, indices: Tensor, layouts: Sequence[Layout], dim: DimKey) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
+from gradwell.core.examples import examples_of
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import broadcast
@@ -80,7 +81,7 @@ def _as_index(item: Any) -> Any:
                 f"indices (got {type(item).__name__})"
             )
         return as_position(item)
-    if item.ndim or item.dtype in _MASKS or item.is_floating_point():
+    if item.ndim or item.dtype in _MASKS or item.is_floating_point() or examples_of(item):
         return item
     return 0 if item.is_meta else as_position(item)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.core import dtypes
+from gradwell.core.examples import examples_of
 from gradwell.core.shapes import Symbolic
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
@@ -110,6 +111,8 @@ def _elements(array: np.ndarray) -> str:
 
 @method
 def __repr__(input: Tensor) -> str:
+    if examples_of(input):
+        return f"{_PREFIX}<in vmap>, size={tuple(input.shape)}, dtype={input.dtype})"
     if isinstance(input._address, Symbolic):
         return f"{_PREFIX}<in a graph>, size={tuple(input.shape)}, dtype={input.dtype})"
     shows_data = not input.is_meta and input.numel() > 0

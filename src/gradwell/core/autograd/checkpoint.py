@@ -26,6 +26,7 @@ from gradwell.core.autograd.nodes import (
 from gradwell.core.autograd.regions import edges_leaving, is_outside, layout_at
 from gradwell.core.autograd.rewinding import Past
 from gradwell.core.dispatch import intercepting
+from gradwell.core.examples import open_levels
 from gradwell.core.layout import Layout
 from gradwell.core.modes import as_captured, enable_grad, modes
 from gradwell.core.tensor import Tensor
@@ -220,7 +221,9 @@ def checkpoint(
     def call() -> Any:
         return as_captured(function)(*args, **kwargs)
 
-    if not modes.grad_enabled:
+    if (
+        not modes.grad_enabled or open_levels()
+    ):  # a segment would be missing from the history of whole batches
         return call()
     ignored = None if same_draws else default_generator._state
     if modes.capture:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from gradwell.core.autograd.accumulation import add_gradient, add_to_grad, call_hook
 from gradwell.core.autograd.nodes import AddingNode, Edge, Node, PartialGradient, edge_of
 from gradwell.core.autograd.ownership import is_unshared
+from gradwell.core.examples import open_levels
 from gradwell.core.modes import modes, set_grad_enabled
 from gradwell.core.tensor import Tensor
 
@@ -27,6 +28,8 @@ class Pass:
     A leaf is finished as soon as the last node that uses it has run: its hooks are called, and with
     `accumulates` its gradient goes to `.grad`. Otherwise it goes to `found`, as do those of wanted results.
     """
+
+    eager: ClassVar[type[Pass]]  # the class that walks outside a capture, which anomaly detection changes
 
     def __init__(
         self,
@@ -124,6 +127,9 @@ class Pass:
                 hook(leaf)
 
 
+Pass.eager = Pass
+
+
 def _reach(roots: Sequence[Edge], through: NodeTest | None) -> tuple[set[Node], dict[Any, Node]]:
     """The nodes behind the roots, and for each leaf behind those the oldest node that uses it."""
     frontier = [to for to, _ in roots if isinstance(to, Node)]
@@ -211,7 +217,7 @@ def differentiate(
 
     With `through`, they pass only the nodes that it accepts. They have history if grad mode is on.
     """
-    walk = (modes.capture.backward_pass if modes.capture else Pass)(
+    walk = (modes.capture.backward_pass if modes.capture else Pass.eager)(
         [root for root, _, _ in seeded], wanted, through, accumulates
     )
     for root, seed, output in seeded:
@@ -222,6 +228,25 @@ def differentiate(
     return walk.found
 
 
+def _differentiate_each(
+    seeded: Sequence[tuple[Edge, Tensor | None, Tensor]], wanted: Iterable[Edge], retain_graph: bool | None
+) -> dict[Edge, Tensor | None]:
+    from gradwell.ops.batching.mapping import vmap  # which is built on this module
+
+    for _, seed, output in seeded:
+        if not isinstance(seed, Tensor) or not seed.ndim or seed.shape[1:] != output.shape:
+            raise RuntimeError(
+                f"With is_grads_batched=True, an output of shape {tuple(output.shape)} needs a batch of such "
+                f"gradients, but got {tuple(seed.shape) if isinstance(seed, Tensor) else seed}."
+            )
+
+    def walk(*seeds: Tensor) -> dict[Edge, Tensor]:
+        found = differentiate([(root, x, y) for (root, _, y), x in zip(seeded, seeds)], wanted, retain_graph)
+        return {edge: gradient for edge, gradient in found.items() if gradient is not None}
+
+    return vmap(walk, randomness="same")(*[seed for _, seed, _ in seeded])
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Gradients = None,
@@ -230,6 +255,8 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of every leaf behind them, or of `inputs` alone."""
+    if modes.interceptors and open_levels():
+        raise RuntimeError("backward() can't run inside vmap: `.grad` holds one example. Use func.grad.")
     targets = None if inputs is None else _as_tuple(inputs, "The inputs")
     if targets is not None and not targets:
         raise RuntimeError("`inputs` argument to `backward()` cannot be empty.")
@@ -253,21 +280,22 @@ def grad(
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` for each of `inputs`. With `create_graph` they have gradients too.
 
+    With `is_grads_batched`, each of `grad_outputs` is a batch along its first dimension, as are the results.
+
     >>> x = gw.tensor(3.0, requires_grad=True)
     >>> (slope,) = gw.autograd.grad(x * x * x, x, create_graph=True)
     >>> gw.autograd.grad(slope, x)
     (tensor(18.),)
     """
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError(
-            f"grad: {'is_grads_batched' if is_grads_batched else 'only_inputs'} isn't supported."
-        )
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs isn't supported.")
     if materialize_grads and allow_unused is False:
         raise ValueError("materialize_grads=True needs allow_unused to be True or left out.")
     inputs = _as_tuple(inputs, "The inputs")
     wanted = _edges_of(inputs, "inputs")
     with set_grad_enabled(create_graph):
-        found = differentiate(_seeded(outputs, grad_outputs), wanted, retain_graph)
+        walk = _differentiate_each if is_grads_batched else differentiate
+        found = walk(_seeded(outputs, grad_outputs), wanted, retain_graph)
     gradients = [found.get(edge) for edge in wanted]
     for position, tensor in enumerate(inputs):
         if gradients[position] is None and materialize_grads:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gradwell.core.autograd.nodes import Node, Saved, already_released, edge_of, set_history
 from gradwell.core.autograd.views import check_writable, rewrite_history
+from gradwell.core.examples import level_of
 from gradwell.core.modes import as_captured, modes, no_grad
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros
@@ -33,6 +34,9 @@ class FunctionCtx:
                     f"save_for_backward can only save tensors, but {position} is {type(tensor).__name__}."
                 )
         self.to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keeps nothing: forward derivatives are worked out from `backward`, and `jvp` is never called."""
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Say that `forward` changed these inputs in place. It must also return them."""
@@ -191,8 +195,12 @@ class Function:
             inputs = bound.args
         node = _FunctionNode(cls, inputs)
         context = node.context
+        level = level_of(inputs) if modes.interceptors else None
         with no_grad():
-            if cls.setup_context is Function.setup_context:
+            if level and hasattr(cls, "vmap"):
+                output = level.apply_rule(cls.vmap, inputs)
+                cls.setup_context(context, inputs, output)
+            elif cls.setup_context is Function.setup_context:
                 output = as_captured(cls.forward)(context, *inputs)
             else:
                 output = as_captured(cls.forward)(*inputs)
@@ -206,6 +214,8 @@ class Function:
         if modes.grad_enabled and any(context.needs_input_grad):
             node.take_results(results, inputs)
             node.save(results)
+            if level:
+                level.bridge(node, inputs, results)
         else:
             for index, result in enumerate(results):
                 if (
@@ -233,7 +243,8 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
     def run(ctx: FunctionCtx, *grads: Any) -> Any:
         with no_grad():
             returned = backward(ctx, *grads)
-        edges = [edge_of(each) for each in (*grads, *ctx.saved_tensors) if each is not None]
+        used = [each for each in (*grads, *ctx.saved_tensors) if each is not None]
+        edges = [edge_of(each) for each in used]
         if not modes.grad_enabled or not any(edges):
             return returned
         gradients = [
@@ -244,6 +255,8 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         for index, gradient in enumerate(gradients):
             if isinstance(gradient, Tensor):
                 set_history(gradient, refusal, index)
+        if level := level_of(used):
+            level.bridge(refusal, used, gradients)
         return tuple(gradients)
 
     return run

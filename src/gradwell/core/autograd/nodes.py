@@ -77,6 +77,18 @@ class Node:
         return f"<{self.name()}>"
 
 
+class Origin(Node):
+    """The history of a function transform's own variable. Unlike a leaf, it gathers no `.grad`."""
+
+    __slots__ = ()
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__((), (layout,))
+
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        return ()
+
+
 class AddingNode(Node):
     """Its derivative adds into memory. Given an operand's gradient so far, it saves clearing and adding."""
 
@@ -148,7 +160,8 @@ class Saved:
             if modes.grad_enabled:
                 raise RuntimeError(f"A tensor that {owner.name()} saved has since been given other `.data`.")
         if self.result is not None and owner.layouts[self.result] is not None:
-            tensor = tensor.detach()
+            # Not `detach`, which inside `vmap` would cut the whole batch from its history too.
+            tensor = new_tensor(tensor._layout, tensor._storage, tensor._address, self.counter)
             set_history(tensor, owner, self.result)
         return tensor
 

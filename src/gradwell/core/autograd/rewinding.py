@@ -16,6 +16,7 @@ from typing import Any
 from gradwell.core.autograd.nodes import next_number
 from gradwell.core.dispatch import Call
 from gradwell.core.dtypes import uint8
+from gradwell.core.examples import Level
 from gradwell.core.layout import dense
 from gradwell.core.modes import modes
 from gradwell.core.primitive import View
@@ -158,4 +159,6 @@ def report(read: Iterable[Tensor] = (), written: Iterable[Tensor] = (), made: It
     for each in modes.interceptors:
         if isinstance(each, Past):
             each.use(read, written)
+            each.own(made)
+        elif isinstance(each, Level):
             each.own(made)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from gradwell.core.autograd.nodes import Node, edge_of, set_history
 from gradwell.core.autograd.ownership import is_unshared
+from gradwell.core.examples import examples_of
 from gradwell.core.layout import Layout
 from gradwell.core.modes import enable_grad, modes
 from gradwell.core.tensor import Tensor
@@ -88,6 +89,8 @@ def reshape_in_place(tensor: Tensor, reshape: Callable[[Tensor], Tensor]) -> Non
     with enable_grad():
         view = reshape(tensor)
     tensor._layout = view._layout
+    if examples_of(view):
+        tensor._address = view._address
     tensor._counter.version += 1
     if tensor._base is not None:
         tensor._path = view._path

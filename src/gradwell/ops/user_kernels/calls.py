@@ -12,6 +12,7 @@ from gradwell.compiler.debugging import Kernels, is_interpreting
 from gradwell.compiler.frontend.draws import NeedsTicket
 from gradwell.compiler.types import int64
 from gradwell.core import dtypes
+from gradwell.core.examples import level_of
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import zeros
@@ -74,6 +75,10 @@ class UserKernel:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        if modes.interceptors and level_of((*arguments, *keywords.values())):
+            raise NotImplementedError(
+                f"vmap: can't map the kernel `{self.__name__}`. Give it the whole batch."
+            )
         make = InterpretedForm if is_interpreting() else Form
         # A call of tensors and numbers alone is nearly always like an earlier one, and then needs no binding.
         key = None if keywords or modes.capture else (make, current_target().name, *_layouts_of(arguments))
