@@ -17,6 +17,10 @@ from gradwell import nn as nn
 from gradwell import optim as optim
 from gradwell import serialization as serialization
 from gradwell import utils as utils
+from gradwell.amp.autocast_mode import autocast as autocast
+from gradwell.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
+from gradwell.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
+from gradwell.amp.grad_scaler import GradScaler as GradScaler
 from gradwell.backends.settings import *
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.anomalies import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled

@@ -6,7 +6,11 @@ import torch
 import gradwell as gw
 from tests.oracle import assert_matches, to_gradwell
 
-FUNCTIONS = ["abs", "angle", "sgn", "conj", "neg", "square", "reciprocal", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
+FUNCTIONS = [
+    "abs", "angle", "sgn", "conj", "neg", "square", "reciprocal", "sqrt", "rsqrt", "exp", "exp2", "expm1",
+    "log", "log2", "log10", "log1p", "sigmoid", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos",
+    "atan", "asinh", "acosh", "atanh",
+]  # fmt: skip
 
 
 def assign(m, z, w):

@@ -137,7 +137,7 @@ NO_GRAPH = Miss("the call", "has no graph")
 def _why_not(captured: Captured, call: Call) -> list[tuple[Miss, Path | None]]:
     """Each reason has the path of a float, if that could be an input."""
     if captured.settings != settings():
-        return [(Miss("the grad mode, or the default dtype or device", "has changed"), None)]
+        return [(Miss("the grad mode, autocast, or the default dtype or device", "has changed"), None)]
     found = captured.guards.check(call.function, call.args, call.kwargs)
     if found is None:
         mismatches = captured.guards.explain(call.function, call.args, call.kwargs)

@@ -42,7 +42,7 @@ class Call:
 
 def settings() -> tuple[Any, ...]:
     """What else a trace depends on."""
-    return modes.grad_enabled, get_default_dtype(), modes.default_devices, not modes.tapes
+    return modes.grad_enabled, get_default_dtype(), modes.default_devices, not modes.tapes, modes.autocast
 
 
 @dataclass

@@ -31,6 +31,7 @@ from gradwell.graph.refusals import ambiguous_write, data_dependent_size, host_r
 from gradwell.graph.scopes import ORIGIN, Cell, Scope, TracedStorage, cell_of, is_same_place, tensor_on
 from gradwell.graph.shadows import Shadow
 from gradwell.graph.symbols import kind_of, lowest, substitute, symbol, symbols_in
+from gradwell.ops.autocasting import autocasting
 from gradwell.ops.interchange import HOST_READ
 
 
@@ -54,7 +55,8 @@ class Trace:
         for shadow in self.shadows.values():
             shadow.install()
         try:
-            yield
+            with autocasting(modes.autocast):
+                yield
         finally:
             modes.capture, modes.interceptors = outer
             for shadow in self.shadows.values():

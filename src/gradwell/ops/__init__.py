@@ -52,6 +52,7 @@ from gradwell.ops.searching import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
 from gradwell.ops.special_functions import *
+from gradwell.ops.spectrograms import *
 from gradwell.ops.statistics import *
 from gradwell.ops.user_kernels import *
 from gradwell.ops.view_copies import *

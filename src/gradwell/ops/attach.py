@@ -11,6 +11,7 @@ from gradwell.compiler.language import parallel
 from gradwell.compiler.source import HOST_FUNCTIONS
 from gradwell.core.dtypes import named
 from gradwell.core.tensor import Tensor
+from gradwell.ops.autocasting import with_policy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +23,7 @@ _OPERANDS = (Tensor, int, float, complex, np.number)
 def attach(name: str, member: Any) -> None:
     """Give `Tensor` a method or a property."""
     METHODS[name] = member
-    setattr(Tensor, name, member)
+    setattr(Tensor, name, with_policy(name, member))
 
 
 def method(function: Function) -> Function:
@@ -87,7 +88,7 @@ def explain_non_tensors(namespace: dict[str, Any]) -> None:
 
     for name, member in list(namespace.items()):
         if isinstance(member, FunctionType) and not name.startswith("_") and member is not parallel:
-            namespace[name] = wrap(name, member)
+            namespace[name] = wrap(name, with_policy(name, member))
             HOST_FUNCTIONS.add(namespace[name])
 
 

@@ -158,7 +158,7 @@ def launch_elementwise(
 ) -> Launch:
     """The launch that maps `function` over operands, converted to `types`, into results of one shape.
 
-    A 16-bit float computes as float32. With `rounds`, an operand that is converted to one loses its other bits.
+    A 16-bit float computes as float32. With `rounds`, an operand that is converted to one is rounded.
     """
     first = results[0]
     tensors = [each for each in (*operands, *results) if isinstance(each, Layout)]

@@ -30,6 +30,7 @@ from gradwell.core.examples import open_levels
 from gradwell.core.layout import Layout
 from gradwell.core.modes import as_captured, enable_grad, modes
 from gradwell.core.tensor import Tensor
+from gradwell.ops.autocasting import autocasting
 from gradwell.ops.generators import default_generator
 
 
@@ -218,8 +219,11 @@ def checkpoint(
         raise ValueError(f'determinism_check must be "default" or "none", and not {determinism_check!r}.')
     same_draws = kwargs.pop("preserve_rng_state", True)
 
+    autocast = modes.autocast
+
     def call() -> Any:
-        return as_captured(function)(*args, **kwargs)
+        with autocasting(autocast):
+            return as_captured(function)(*args, **kwargs)
 
     if (
         not modes.grad_enabled or open_levels()

@@ -35,6 +35,10 @@ def signature_of(variant: Variant, kinds: Sequence[Any], checked: bool) -> list[
         if not isinstance(kind, tuple):
             return Parameter(numbers[kind].element, position)
         dtype, ndim = kind
+        if dtype.family:
+            raise NotImplementedError(
+                f"A kernel can't take a {dtype.name} tensor. Pass `x.float()`, or `gw.view_as_real(z)`."
+            )
         shape = (*itertools.islice(integers, ndim - len(fixed)), *fixed)
         return Array(
             Parameter(dtype.element.pointer, position), shape, (*itertools.islice(integers, ndim),), checked

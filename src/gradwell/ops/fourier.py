@@ -1,0 +1,156 @@
+"""The three Fourier primitives, which call NumPy on the host, and the checks of `gradwell.fft`'s arguments.
+
+Each is linear, so its derivative is its adjoint: the transform in the other direction, with the same scale.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from gradwell.core.dispatch import apply
+from gradwell.core.dtypes import get_default_dtype
+from gradwell.core.layout import Layout
+from gradwell.core.shapes import Dims, Ints, wrap_dim
+from gradwell.core.tensor import Tensor
+from gradwell.ops.joining import cat
+from gradwell.ops.on_host import OnHost
+from gradwell.ops.widening import widened
+
+Scale = Literal["one", "root", "count"]  # what a transform of `count` points is divided by
+
+_NUMPY_FORWARD: dict[Scale, Any] = {"one": "backward", "root": "ortho", "count": "forward"}
+_NUMPY_INVERSE: dict[Scale, Any] = {"one": "forward", "root": "ortho", "count": "backward"}
+
+
+class _Transform(OnHost):
+    takes_natively = frozenset({"complex"})
+
+
+def _with_size(shape: Sequence[int], dim: int, size: int) -> Ints:
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+def _resized(x: Tensor, dim: int, size: int) -> Tensor:
+    """Cut short, or with zeros at the end."""
+    have = x.shape[dim]
+    if size == have:
+        return x
+    return (
+        x.narrow(dim, 0, size)
+        if size < have
+        else cat((x, x.new_zeros(_with_size(x.shape, dim, size - have))), dim)
+    )
+
+
+def _complex_transform(x: np.ndarray, *, dims: Ints, scale: Scale, inverse: bool) -> np.ndarray:
+    if inverse:
+        return np.fft.ifftn(x, axes=dims, norm=_NUMPY_INVERSE[scale])
+    return np.fft.fftn(x, axes=dims, norm=_NUMPY_FORWARD[scale])
+
+
+def _half_spectrum_layout(x: Layout, *, dims: Ints, scale: Scale) -> Layout:
+    return x.resized(_with_size(x.shape, dims[-1], x.shape[dims[-1]] // 2 + 1), x.dtype.to_complex())
+
+
+def _signal_gradient(grad: Tensor, layouts: Sequence[Layout], dims: Ints, scale: Scale) -> Tensor:
+    return apply(FFT, (_resized(grad, dims[-1], layouts[0].shape[dims[-1]]),), (dims, scale, True)).real
+
+
+def _signal_layout(x: Layout, *, dims: Ints, scale: Scale, size: int) -> Layout:
+    return x.resized(_with_size(x.shape, dims[-1], size), x.dtype.to_real())
+
+
+def _signal(x: np.ndarray, *, dims: Ints, scale: Scale, size: int) -> np.ndarray:
+    return np.fft.irfftn(x, [*(x.shape[dim] for dim in dims[:-1]), size], dims, _NUMPY_INVERSE[scale])
+
+
+def _spectrum_gradient(grad: Tensor, dims: Ints, scale: Scale, size: int) -> Tensor:
+    spectrum = apply(REAL_FFT, (grad,), (dims, scale))
+    if size > 2:  # these frequencies stand for their mirror images too
+        spectrum.narrow(dims[-1], 1, (size - 1) // 2).mul_(2)
+    return spectrum
+
+
+FFT: OnHost = _Transform(
+    "fft",
+    lambda x, *, dims, scale, inverse: x.resized(x.shape, x.dtype.to_complex()),
+    _complex_transform,
+    [lambda grad, dims, scale, inverse: apply(FFT, (grad,), (dims, scale, not inverse))],
+)
+REAL_FFT: OnHost = _Transform(
+    "rfft",
+    _half_spectrum_layout,
+    lambda x, *, dims, scale: np.fft.rfftn(x, axes=dims, norm=_NUMPY_FORWARD[scale]),
+    [_signal_gradient],
+)
+INVERSE_REAL_FFT: OnHost = _Transform("irfft", _signal_layout, _signal, [_spectrum_gradient])
+
+
+def _scale(name: str, norm: str | None, inverse: bool) -> Scale:
+    for scale, spelling in (_NUMPY_INVERSE if inverse else _NUMPY_FORWARD).items():
+        if spelling == ("backward" if norm is None else norm):
+            return scale
+    raise RuntimeError(
+        f"{name}: Invalid normalization mode {norm!r}. It is 'backward', 'ortho' or 'forward'."
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Sequence) else [value]
+
+
+def _dims_and_sizes(name: str, x: Tensor, s: Any, dim: Dims | None) -> tuple[Ints, list[int | None]]:
+    """A size is None where the caller left it open."""
+    if dim is None and s is not None and len(_listed(s)) > x.ndim:
+        raise RuntimeError(f"{name}: got {len(s)} sizes for a tensor of {x.ndim} dimensions.")
+    given = range(0 if s is None else x.ndim - len(_listed(s)), x.ndim) if dim is None else _listed(dim)
+    if given and not x.ndim:
+        raise IndexError(f"{name}: Dimension specified as {given[0]} but tensor has no dimensions")
+    dims = tuple(wrap_dim(operator.index(each), x.ndim) for each in given)
+    if len(set(dims)) < len(dims):
+        raise RuntimeError(f"{name}: FFT dims must be unique, and they are {dims}.")
+    sizes = [None] * len(dims) if s is None else [None if each == -1 else each for each in _listed(s)]
+    if len(sizes) != len(dims):
+        raise RuntimeError(f"{name}: there are {len(sizes)} sizes for the {len(dims)} dimensions {dims}.")
+    return dims, sizes
+
+
+def _require_points(name: str, size: int) -> int:
+    if size < 1:
+        raise RuntimeError(f"{name}: Invalid number of data points ({size}) specified")
+    return size
+
+
+def transform(
+    name: str,
+    x: Tensor,
+    s: Any,
+    dim: Dims | None,
+    norm: str | None,
+    kind: Literal["complex", "from_real", "to_real"],
+    inverse: bool,
+) -> Tensor:
+    """Any transform of `gradwell.fft`. Where the real side has n points, the other has `n // 2 + 1`."""
+    (dims, sizes), scale = _dims_and_sizes(name, x, s, dim), _scale(name, norm, inverse)
+    if kind == "from_real" and x.is_complex():
+        raise RuntimeError(f"{name} expects a real input tensor, but got {x.dtype.name}.")
+    if not dims and kind != "complex":
+        raise RuntimeError(f"{name} must transform at least one axis.")
+    x = widened(x if x.dtype.is_differentiable else x.to(get_default_dtype()))
+    points = [x.shape[each] if size is None else size for each, size in zip(dims, sizes)]
+    if kind == "to_real":
+        length = _require_points(name, 2 * (points[-1] - 1) if sizes[-1] is None else points[-1])
+        points[-1] = length // 2 + 1
+    for each, size in zip(dims, points):
+        x = _resized(x, each, _require_points(name, size))
+    if kind == "from_real":
+        spectrum = apply(REAL_FFT, (x,), (dims, scale))
+        return spectrum.conj() if inverse else spectrum
+    x = x.to(x.dtype.to_complex())
+    if kind == "to_real":
+        return apply(INVERSE_REAL_FFT, (x if inverse else x.conj(),), (dims, scale, length))
+    return apply(FFT, (x,), (dims, scale, inverse)) if dims else x.clone()
