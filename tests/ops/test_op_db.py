@@ -18,6 +18,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
 
 import gradwell as gw
+from tests.ops.factorisations import reconstructing
 from tests.ops.table import ALL
 from tests.oracle import assert_matches, to_numpy
 
@@ -162,11 +163,12 @@ def check_choice(sample, actual, expected):
 
 
 def check_sample(info, sample):
+    info, ours = reconstructing(info, counterpart(info))
     leaves = []
     arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), leaves)
     expected = info.op(sample.input, *sample.args, **sample.kwargs)
     convert([each.dtype for each in listed(expected) if isinstance(each, torch.Tensor)], [])
-    actual = counterpart(info)(*arguments, **keywords)
+    actual = ours(*arguments, **keywords)
     if info.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p"):
         assert (actual.shape, actual.dtype) == convert((expected.shape, expected.dtype), [])
     elif (

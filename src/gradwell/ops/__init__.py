@@ -33,6 +33,7 @@ from gradwell.ops.legacy import *
 from gradwell.ops.losses import *
 from gradwell.ops.maths import *
 from gradwell.ops.matmul import *
+from gradwell.ops.matrix_methods import *
 from gradwell.ops.normalization import *
 from gradwell.ops.order_statistics import *
 from gradwell.ops.pooling import *

@@ -27,7 +27,7 @@ from gradwell.runtime.launch import Launch
 
 __all__ = [
     "addbmm", "addmm", "addmv", "addmv_", "addr", "baddbmm", "bmm", "dot", "ger", "inner", "matmul", "mm",
-    "mv", "outer",
+    "mv", "outer", "vdot",
 ]  # fmt: skip
 
 _BATCH_DIMENSIONS = (2, 6)
@@ -220,6 +220,13 @@ def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors."""
     _require_dimensions("dot", (input, tensor), 1, 1)
     return matmul(input, tensor, out=out)
+
+
+@method
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`dot`, with the first vector conjugated."""
+    _require_dimensions("vdot", (input, other), 1, 1)
+    return matmul(input.conj(), other, out=out)
 
 
 @method

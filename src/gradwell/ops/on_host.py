@@ -27,6 +27,8 @@ class OnHost(Primitive):
     empty. Overflow and NaN raise no warning, as in a kernel. With `results=()`, it is there for its errors.
     """
 
+    takes_natively = frozenset({"complex"})
+
     def __init__(
         self,
         name: str,

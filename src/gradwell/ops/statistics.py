@@ -300,6 +300,8 @@ def vector_norm(
 
     An order of 0 counts the nonzero elements, and `inf` and `-inf` give the largest and smallest magnitude.
     """
+    if x.is_complex():
+        x, dtype = x.abs(), dtype and as_dtype(dtype).to_real()
     _require_floats("vector_norm", x)
     if dtype is not None and dtypes.promote_types(x.dtype, as_dtype(dtype)) is not as_dtype(dtype):
         raise RuntimeError(
@@ -330,7 +332,9 @@ def norm(
     5.0
     """
     if p == "nuc":
-        raise NotImplementedError("norm: the argument `p='nuc'` isn't supported.")
+        from gradwell import linalg  # which is built on this module
+
+        return linalg.norm(input, p, dim, keepdim, out=out, dtype=dtype)
     if isinstance(p, str):
         if p != "fro":
             raise RuntimeError(f"norm: expected a number or 'fro' as `p`, but got {p!r}.")

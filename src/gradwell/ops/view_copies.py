@@ -36,12 +36,18 @@ def _slice(
     return views.slice_along(input, dim, slice(start, end, step))
 
 
+def _narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
+    if dim >= input.ndim:  # PyTorch's class of error differs from `narrow`'s here
+        raise RuntimeError(f"narrow_copy: a tensor of shape {tuple(input.shape)} has no dimension {dim}.")
+    return views.narrow(input, dim, start, length)
+
+
 alias_copy = _copying(lambda input: input, "alias")
 as_strided_copy = _copying(striding.as_strided)
 detach_copy = _copying(views.detach)
 diagonal_copy = _copying(rearranging.diagonal)
 expand_copy = _copying(views.expand)
-narrow_copy = method(_copying(views.narrow))
+narrow_copy = method(_copying(_narrow, "narrow"))
 permute_copy = _copying(views.permute)
 select_copy = _copying(views.select)
 slice_copy = _copying(_slice, "slice")
