@@ -1,6 +1,11 @@
 """Factorisations that aren't unique are compared by what they reconstruct, and by what else is unique."""
 
 import copy
+from unittest import mock
+
+import torch
+
+from tests.oracle import to_gradwell
 
 
 def of_singular_factors(u, values, vh):
@@ -39,6 +44,12 @@ RECONSTRUCTIONS = {
 }
 
 
+def pytorchs_draw(*shape, dtype, device):
+    """An estimate depends on its random vectors, so ours gets those that `op_db`'s seed gives PyTorch's."""
+    generator = torch.Generator().manual_seed(42)
+    return to_gradwell(torch.randn(shape, dtype=getattr(torch, dtype.name), generator=generator))
+
+
 def reconstructing(info, ours):
     """An entry of `op_db` and Gradwell's function for it, as they are to be compared."""
     if info.name not in RECONSTRUCTIONS:
@@ -49,4 +60,4 @@ def reconstructing(info, ours):
 
     info = copy.copy(info)
     info.op = wrapped(info.op)
-    return info, wrapped(ours)
+    return info, mock.patch("gradwell.linalg.low_rank.randn", pytorchs_draw)(wrapped(ours))

@@ -149,7 +149,7 @@ def lstsq(
     solution = (pinv(A.to(wide), rcond) @ right.to(wide)).to(A.dtype)
     rank = A.new_empty(0, dtype=dtypes.int64) if driver == "gels" else matrix_rank(A, rtol=rcond)
     values = svdvals(A.detach()) if driver in _DRIVERS[2:] else A.new_empty(0).abs()
-    residuals = A.new_empty(0).abs()
+    residuals = solution.flatten()[:0].abs()
     if driver != "gelsy" and rows > columns and (driver == "gels" or A.is_meta or (rank == columns).all()):
         residuals = (A @ solution - right).abs().square().sum(-2)
     return Fit(*delivered((solution.squeeze(-1) if is_vector else solution, residuals, rank, values), out))

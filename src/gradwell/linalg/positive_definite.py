@@ -18,9 +18,10 @@ from gradwell.linalg.matrices import (
     info_layout,
     raise_failure,
     require_square,
+    solution_layout,
     widened,
 )
-from gradwell.linalg.triangular import solve_triangular
+from gradwell.linalg.triangular import solve_triangular, solved_by_substitution
 from gradwell.ops.attach import deliver
 from gradwell.ops.on_host import OnHost
 
@@ -62,6 +63,23 @@ def _gradient(grad: Tensor, lower: Tensor) -> Tensor:
 
 
 CHOLESKY = OnHost("cholesky", _factor_layouts, _factor, [_gradient], results=("lower", "info"))
+
+
+def _solve(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
+    halfway = solved_by_substitution(lower, b, upper=False, unit=False)
+    return solved_by_substitution(lower.conj().mT, halfway, upper=True, unit=False)
+
+
+def _solve_gradients(grad: Tensor, lower: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
+    """As in PyTorch, the factor's is that through `L @ L.mH`, so its zeros have gradients too."""
+    of_b = apply(CHOLESKY_SOLVE, (lower, grad))
+    of_product = of_b @ result.mH
+    return -(of_product + of_product.mH) @ (lower - lower.detach().triu(1)), of_b
+
+
+CHOLESKY_SOLVE = OnHost(
+    "cholesky_solve", lambda lower, b: solution_layout("cholesky_solve", lower, b), _solve, _solve_gradients
+)
 
 
 def _factored(A: Tensor, upper: bool, caller: str | None) -> Factor:

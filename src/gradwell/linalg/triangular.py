@@ -28,9 +28,11 @@ def _solved_layout(a: Layout, b: Layout, *, upper: bool, unit: bool) -> Layout:
     return solution_layout("linalg.solve_triangular", a, b)
 
 
-def _solve(a: np.ndarray, b: np.ndarray, *, upper: bool, unit: bool) -> np.ndarray:
+def solved_by_substitution(a: np.ndarray, b: np.ndarray, *, upper: bool, unit: bool) -> np.ndarray:
     if upper:  # which is a lower system, read from its end
-        return _solve(a[..., ::-1, ::-1], b[..., ::-1, :], upper=False, unit=unit)[..., ::-1, :]
+        return solved_by_substitution(a[..., ::-1, ::-1], b[..., ::-1, :], upper=False, unit=unit)[
+            ..., ::-1, :
+        ]
     x = widened(np.broadcast_to(b, np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:]))
     substitute(widened(a), x, unit)
     return x
@@ -46,7 +48,7 @@ def _gradients(
     return of_a.triu(int(unit)) if upper else of_a.tril(-unit), of_b
 
 
-SOLVE_TRIANGULAR = OnHost("solve_triangular", _solved_layout, _solve, _gradients)
+SOLVE_TRIANGULAR = OnHost("solve_triangular", _solved_layout, solved_by_substitution, _gradients)
 
 
 def solve_triangular(

@@ -106,10 +106,9 @@ def cholesky_solve(
     input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """X in `A @ X = input`, where `input2` is the Cholesky factor of A."""
-    from gradwell.linalg import solve_triangular
+    from gradwell.linalg.positive_definite import CHOLESKY_SOLVE
 
-    lower = input2.mH if upper else input2
-    return solve_triangular(lower.mH, solve_triangular(lower, input, upper=False), upper=True, out=out)
+    return deliver(apply(CHOLESKY_SOLVE, (input2.mH if upper else input2, input)), out)
 
 
 @method

@@ -140,4 +140,5 @@ def logspace(
 
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """A matrix of `n` rows, and `m` or `n` columns, with 1 on its diagonal and 0 elsewhere."""
-    return finished(apply(EYE, (), (new_layout((n, n if m is None else m), options),)), options)
+    layout = new_layout((n, n if m is None else m), options)
+    return finished(apply(EYE, (), (layout.like(layout.dtype.to_real()),)).to(layout.dtype), options)
