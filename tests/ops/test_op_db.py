@@ -119,12 +119,12 @@ def gradients(module, results, chosen, inputs, like):
     return module.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
 
 
-def gradients_in_float64(info, sample, chosen, inputs, like):
+def in_float64(info, sample):
     def widened(value):
         return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
 
     first, rest, keywords = tree_map(widened, (sample.input, sample.args, sample.kwargs))
-    return gradients(torch, info.op(first, *rest, **keywords), chosen, inputs, like)
+    return info.op(first, *rest, **keywords)
 
 
 def check_gradients(info, sample, actual, expected, leaves):
@@ -136,7 +136,7 @@ def check_gradients(info, sample, actual, expected, leaves):
     try:
         assert_matches(found, gradients(torch, expected, chosen, theirs, like))
     except AssertionError:  # the rounding error may be PyTorch's, so let its float64 run decide
-        assert_matches(found, gradients_in_float64(info, sample, chosen, theirs, like))
+        assert_matches(found, gradients(torch, in_float64(info, sample), chosen, theirs, like))
 
 
 def check_order(name, sample, actual, expected):
@@ -179,6 +179,12 @@ def check_sample(info, sample):
         check_order(info.name, sample, actual, expected)
     elif info.name in ("kthvalue", "mode") and not sample.input.is_floating_point():
         check_choice(sample, actual, expected)
+    elif (
+        info.name == "cov" and sample.input.is_floating_point() and sample.kwargs.get("aweights") is not None
+    ):
+        # PyTorch's divisor cancels in float32, so its own float64 run is the judge.
+        assert_matches(actual, in_float64(info, sample).to(expected.dtype))
+        check_gradients(info, sample, actual, expected, leaves)
     else:
         assert_matches(actual, expected)
         check_gradients(info, sample, actual, expected, leaves)
@@ -234,3 +240,27 @@ def test_bad_samples_raise_pytorchs_exception(info):
         except BaseException as error:
             error.add_note(f"{sample.summary()} should raise {case.error_type.__name__}: {case.error_regex}")
             raise
+
+
+@pytest.mark.sampled(8)
+@pytest.mark.parametrize(
+    "info",
+    [info for info in ENTRIES if info.supports_out and not info.name.startswith(UNPREDICTABLE)],
+    ids=lambda info: info.full_name,
+)
+@pytest.mark.filterwarnings("ignore")
+def test_out_receives_the_result(info):
+    torch.manual_seed(0)
+    sample = next(iter(info.sample_inputs("cpu", getattr(torch, usual_dtype(info)))))
+    try:
+        arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), [])
+        expected = counterpart(info)(*arguments, **keywords)
+    except (Foreign, NotImplementedError):
+        pytest.skip("the sample is refused without `out` too")
+    if not isinstance(listed(expected)[0], gw.Tensor):
+        pytest.skip("the result is no tensor")
+    targets = [each.new_empty(0) for each in listed(expected)]
+    out = targets[0] if isinstance(expected, gw.Tensor) else tuple(targets)
+    counterpart(info)(*arguments, **keywords, out=out)
+    for target, result in zip(targets, listed(expected)):
+        np.testing.assert_array_equal(to_numpy(target), to_numpy(result), strict=True)

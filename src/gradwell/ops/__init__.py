@@ -18,6 +18,7 @@ from gradwell.ops.comparison import *
 from gradwell.ops.complex_parts import *
 from gradwell.ops.contraction import *
 from gradwell.ops.convolution import *
+from gradwell.ops.coordinates import *
 from gradwell.ops.copying import *
 from gradwell.ops.covariance import *
 from gradwell.ops.creation import *
@@ -40,6 +41,7 @@ from gradwell.ops.pooling import *
 from gradwell.ops.printing import *
 from gradwell.ops.products import *
 from gradwell.ops.random import *
+from gradwell.ops.random_counts import *
 from gradwell.ops.ranges import *
 from gradwell.ops.rearranging import *
 from gradwell.ops.recurrent import *

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,12 @@ def _exponential(random: Number, real: types.Type, rate: Number) -> Number:
     return max(-maths.log(1 - fraction(random, real)), half_cell) / rate
 
 
+def _cauchy(random: Number, real: types.Type, median: Number, sigma: Number) -> Number:
+    # The middle of a cell of the grid, so that the angle is never a right one.
+    half_cell = 2.0 ** -(25 if real is types.float32 else 54)
+    return median + sigma * maths.tan(math.pi * (fraction(random, real) - 0.5 + half_cell))
+
+
 def _integer(random: Number, _: types.Type, low: Number, span: Number) -> Number:
     """A span of 0 stands for 2**64."""
     return low + types.int64(select(span == 0, random, below(random, types.uint64(span))))
@@ -62,6 +69,7 @@ def _integer(random: Number, _: types.Type, low: Number, span: Number) -> Number
 UNIFORM = _distribution("uniform", _uniform)
 NORMAL = _distribution("normal", lambda random, real, mean, std: mean + std * standard_normal(random, real))
 EXPONENTIAL = _distribution("exponential", _exponential)
+CAUCHY = _distribution("cauchy", _cauchy)
 INTEGER = _distribution("random_integer", _integer, words=2)
 BERNOULLI = _distribution("bernoulli", lambda random, _, limit: random < limit, words=1)
 PERMUTATION = Primitive(

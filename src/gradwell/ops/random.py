@@ -17,6 +17,7 @@ from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import method
 from gradwell.ops.creation import Options, finished, layout_like, new_layout
 from gradwell.ops.distributions import (
+    CAUCHY,
     EXPONENTIAL,
     INTEGER,
     PERMUTATION,
@@ -236,6 +237,35 @@ def exponential_(input: Tensor, lambd: Scalar = 1, *, generator: Generator | Non
             f"exponential_ expects floats and lambda > 0.0, but found {input.dtype} and {lambd}."
         )
     return input.copy_(draw(EXPONENTIAL, input._layout.like(), generator, float(lambd)))
+
+
+@method
+def log_normal_(
+    input: Tensor, mean: Scalar = 1, std: Scalar = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with random numbers whose logarithms are normal, with this mean and deviation."""
+    if not std > 0:
+        raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}.")
+    return input.copy_(normals(input._layout.like(), generator, mean, std).exp())
+
+
+@method
+def cauchy_(
+    input: Tensor, median: Scalar = 0, sigma: Scalar = 1, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with Cauchy random numbers, half of which lie within `sigma` of `median`."""
+    if not sigma > 0 or not input.is_floating_point():
+        raise RuntimeError(f"cauchy_ expects floats and sigma > 0.0, but found {input.dtype} and {sigma}.")
+    return input.copy_(draw(CAUCHY, input._layout.like(), generator, as_float(median), as_float(sigma)))
+
+
+@method
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with random counts of trials up to the first success, where each succeeds with probability `p`."""
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}.")
+    waits = draw(EXPONENTIAL, input._layout.like(dtypes.float64), generator, -math.log1p(-p))
+    return input.copy_(waits.ceil())
 
 
 @method

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from gradwell.compiler.maths.floats import bits_of, format_of, is_signed, split_
 from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.tensor import Tensor
+from gradwell.kernels.half_floats import CODECS
 from gradwell.ops.arithmetic import zero_gradient
 from gradwell.ops.attach import deliver, deliver_each, method
-from gradwell.ops.comparison import where
-from gradwell.ops.elementwise import Elementwise, binary, run
+from gradwell.ops.comparison import result_type, where
+from gradwell.ops.elementwise import Elementwise, run
 from gradwell.ops.guards import overwrite
 from gradwell.ops.tuned import Tuned
 
@@ -44,17 +45,44 @@ def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return input.eq(-inf, out=out)
 
 
-def _next_after(x: Number, goal: Number) -> Number:
+def _next_after(
+    x: Number, goal: Number, encode: Callable[..., Number], decode: Callable[..., Number]
+) -> Number:
     start = select(x == 0, maths.copysign(x, goal), x)
     grows = (x == 0) | ((goal > x) == (x > 0))
-    moved = bitcast(select(grows, bits_of(start) + 1, bits_of(start) - 1), type_of(x))
+    moved = decode(select(grows, encode(start) + 1, encode(start) - 1))
     return select((x != x) | (goal != goal), x + goal, select(x == goal, goal, moved))
 
 
-NEXTAFTER = Tuned(
-    "nextafter", _next_after, [lambda grad, x, goal: where(x != goal, grad, 0.0), zero_gradient], tensors=2
+def _stepper(name: str, step: Callable[[Number, Number], Number]) -> Tuned:
+    return Tuned(name, step, [lambda grad, x, goal: where(x != goal, grad, 0.0), zero_gradient], tensors=2)
+
+
+def _next_half(name: str) -> Callable[[Number, Number], Number]:
+    """A 16-bit float computes as float32, but must step in its own bits."""
+    widen, narrow = CODECS[name]
+    return lambda x, goal: _next_after(x, goal, narrow, widen)
+
+
+NEXTAFTER = _stepper(
+    "nextafter", lambda x, goal: _next_after(x, goal, bits_of, lambda bits: bitcast(bits, type_of(x)))
 )
-nextafter = binary(NEXTAFTER, "The float next to each element of `input`, in the direction of `other`.")
+NEXT_HALF = {name: _stepper(f"next_{name}", _next_half(name)) for name in CODECS}
+
+
+def _stepper_for(input: Tensor, other: Tensor) -> Tuned:
+    return NEXT_HALF.get(result_type(input, other).name, NEXTAFTER)
+
+
+@method
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The float next to each element of `input`, in the direction of `other`."""
+    return run(_stepper_for(input, other), (input, other), out)
+
+
+@method
+def nextafter_(input: Tensor, other: Tensor) -> Tensor:
+    return apply(_stepper_for(input, other), (input, other), (), (input,))
 
 
 def _split(x: Number) -> tuple[Number, Number]:
