@@ -4,14 +4,11 @@ The recurrent weights are packed once. A task owns a few hidden units: it multip
 updates them while the sums are in L1. All tensors are contiguous, and the gates are in the order i, f, g, o.
 """
 
-from typing import NamedTuple
-
 from gradwell.compiler.language import (
     Buffer,
     Vector,
     fma,
     lanes,
-    load,
     prefetch,
     scratch,
     store,
@@ -21,66 +18,10 @@ from gradwell.compiler.language import (
 )
 from gradwell.compiler.maths import sigmoid, tanh
 from gradwell.kernels.matrix_copies import copy_rows
-from gradwell.kernels.tiles import Matrix, Write, add_scaled, multiply_block, pack_panels, zero_tile
+from gradwell.kernels.tiles import Matrix, pack_panels
+from gradwell.kernels.time_steps import TASK_ROWS, UNIT_BYTES, UPDATE_CYCLES, Sizes, multiply_step, pack_gates
 from gradwell.kernels.vectors import ceil_div, even_block, round_up
 from gradwell.runtime.kernel import kernel
-
-_UNIT_BYTES = 64  # of hidden units in a task: a cache line, and with four gates whole panels on every target
-_TASK_ROWS = 96  # of the batch, at most
-_FEW_ROWS = 2  # up to this batch size a register tile would be mostly padding
-_UPDATE_CYCLES = 6  # for one hidden unit of one row
-
-
-class Sizes(NamedTuple):
-    steps: int
-    batch: int
-    hidden: int
-    reverse: int
-
-    def first_row(self, step: int) -> int:
-        """Where a step's rows start, in a tensor of (time, batch, ...)."""
-        return (self.steps - 1 - step if self.reverse != 0 else step) * self.batch
-
-
-def _multiply_few_rows(a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write) -> None:
-    """`multiply_block` for whole panels, a row at a time. Interleaved sums hide the latency of adding."""
-    dtype, vectors = panels.dtype, target().tile_vectors
-    width, panel, parts = target().lanes(dtype), target().tile_columns(dtype), 8 // vectors
-    whole = depth - depth % parts
-    for column in range(0, columns, panel):
-        for row in range(rows):
-
-            def add(sums: list[Vector], k: int) -> Vector:
-                terms = [load(panels, column * depth + k * panel + v * width, width) for v in range(vectors)]
-                return add_scaled(sums, a.at(row, k).data[0], terms)
-
-            tile: Vector = zero_tile(dtype, parts, vectors)
-            for k in range(0, whole, parts):
-                tile = [add(sums, k + part) for part, sums in enumerate(tile)]
-            totals = [sum(sums[v] for sums in tile) for v in range(vectors)]
-            for k in range(whole, depth):
-                totals = add(totals, k)
-            for v in unroll(vectors):
-                write(row, column + v * width, totals[v], None)
-
-
-def _multiply(a: Matrix, panels: Buffer, rows: int, depth: int, columns: int, write: Write) -> None:
-    if rows <= _FEW_ROWS:
-        _multiply_few_rows(a, panels, rows, depth, columns, write)
-    else:
-        multiply_block(a, panels, rows, depth, columns, write)
-
-
-def _pack_gates(weight: Buffer, packed: Buffer, hidden: int, units: int) -> None:
-    """For each block of units, the transposed weights of its four gates side by side."""
-    for block in tasks(ceil_div(hidden, units), cost=4 * units * hidden):
-        gathered = scratch(weight.dtype, 4 * units * hidden)
-        for column in range(4 * units):
-            row = column // units * hidden + min(block * units + column % units, hidden - 1)
-            copy_rows(
-                Matrix(weight + row * hidden, 0, 1), Matrix(gathered + column * hidden, 0, 1), 1, hidden
-            )
-        pack_panels(Matrix(gathered, 1, hidden), packed + block * 4 * units * hidden, hidden, 4 * units)
 
 
 @kernel
@@ -101,11 +42,11 @@ def lstm(
     `gates`, after their activations, and `cells` are kept for the gradient.
     """
     dtype, (steps, batch, hidden, _) = output.dtype, sizes
-    units, height = _UNIT_BYTES // dtype.itemsize, even_block(batch, _TASK_ROWS, target().tile_rows)
-    blocks, cycles = ceil_div(hidden, units), min(height, batch) * units * _UPDATE_CYCLES
+    units, height = UNIT_BYTES // dtype.itemsize, even_block(batch, TASK_ROWS, target().tile_rows)
+    blocks, cycles = ceil_div(hidden, units), min(height, batch) * units * UPDATE_CYCLES
     if weight is not None:
         packed = scratch(dtype, blocks * 4 * units * hidden)
-        _pack_gates(weight, packed, hidden, units)
+        pack_gates(weight, packed, hidden, units, 4)
         cycles += max(min(height, batch), 4) * 4 * units * hidden // (2 * target().lanes(dtype))
     copy_rows(Matrix(c0, 0, 1), Matrix(c_n, 0, 1), 1, batch * hidden)
 
@@ -125,7 +66,7 @@ def lstm(
                         prefetch(gates, ahead)
 
                 h = Matrix(h0 if step == 0 else output + sizes.first_row(step - 1) * hidden, hidden, 1)
-                _multiply(h.at(top, 0), packed + unit * 4 * hidden, rows, hidden, 4 * units, write)
+                multiply_step(h.at(top, 0), packed + unit * 4 * hidden, rows, hidden, 4 * units, write)
             for row in range(rows):
                 state, at = (top + row) * hidden + unit, (now + row) * hidden + unit
                 first_gate = (now + row) * 4 * hidden + unit
@@ -160,9 +101,9 @@ def lstm_backward(
 ) -> None:
     """`grad_c0` carries the cell's gradient back through time. A last step, -1, only multiplies."""
     dtype, (steps, batch, hidden, _) = gates.dtype, sizes
-    panel, height = target().tile_columns(dtype), even_block(batch, _TASK_ROWS, target().tile_rows)
-    units = round_up(_UNIT_BYTES // dtype.itemsize, panel)
-    blocks, cycles = ceil_div(hidden, units), min(height, batch) * units * _UPDATE_CYCLES
+    panel, height = target().tile_columns(dtype), even_block(batch, TASK_ROWS, target().tile_rows)
+    units = round_up(UNIT_BYTES // dtype.itemsize, panel)
+    blocks, cycles = ceil_div(hidden, units), min(height, batch) * units * UPDATE_CYCLES
     if weight is not None:
         packed = scratch(dtype, blocks * units * 4 * hidden)
         for block in tasks(blocks, cost=units * hidden):
@@ -193,7 +134,9 @@ def lstm_backward(
                     grad_h.data[j] = 0
             else:
                 later = Matrix(grad_projected, 4 * hidden, 1).at(sizes.first_row(step + 1) + top, 0)
-                _multiply(later, packed + unit * 4 * hidden, rows, 4 * hidden, round_up(count, panel), write)
+                multiply_step(
+                    later, packed + unit * 4 * hidden, rows, 4 * hidden, round_up(count, panel), write
+                )
             if step < 0:
                 copy_rows(grad_h, Matrix(grad_h0, hidden, 1).at(top, unit), rows, count)
                 continue

@@ -47,6 +47,7 @@ from gradwell.ops.losses import smooth_l1_loss as smooth_l1_loss
 from gradwell.ops.maths import sigmoid as sigmoid
 from gradwell.ops.maths import tanh as tanh
 from gradwell.ops.matmul import linear as linear
+from gradwell.ops.multi_head import multi_head_attention_forward as multi_head_attention_forward
 from gradwell.ops.normalization import batch_norm as batch_norm
 from gradwell.ops.normalization import layer_norm as layer_norm
 from gradwell.ops.normalization import normalize as normalize

@@ -45,6 +45,7 @@ from gradwell.ops.random_counts import *
 from gradwell.ops.ranges import *
 from gradwell.ops.rearranging import *
 from gradwell.ops.recurrent import *
+from gradwell.ops.recurrent_layers import *
 from gradwell.ops.reductions import *
 from gradwell.ops.reinterpreting import *
 from gradwell.ops.representation import *

@@ -12,6 +12,7 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import Ints
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import lstm as kernels
+from gradwell.kernels.time_steps import Sizes
 from gradwell.ops.checks import require_floats
 from gradwell.ops.joining import cat, stack
 from gradwell.ops.matmul import linear
@@ -53,11 +54,11 @@ def _lstm_layout(
 
 def _lstm_launch(*layouts: Any, reverse: bool, saves: bool) -> Launch:
     steps, batch, hidden = _sizes(layouts[0])
-    sizes = kernels.Sizes(steps, batch, hidden, int(reverse))
+    sizes = Sizes(steps, batch, hidden, int(reverse))
     return kernels.lstm.prepare(*[each and each.buffer for each in layouts], sizes)
 
 
-def _times(steps: int, reverse: bool) -> range:
+def times_in_order(steps: int, reverse: bool) -> range:
     return range(steps)[:: -1 if reverse else 1]
 
 
@@ -65,7 +66,7 @@ def _lstm_definition(
     projected: Tensor, h0: Any, c0: Tensor, weight: Tensor | None, *, reverse: bool, saves: bool
 ) -> tuple[Tensor | None, ...]:
     h, c, history = h0, c0, []
-    for time in _times(len(projected), reverse):
+    for time in times_in_order(len(projected), reverse):
         i, f, g, o = (projected[time] if weight is None else projected[time] + linear(h, weight)).chunk(4, 1)
         i, f, g, o = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
         c = f * c + i * g
@@ -97,7 +98,7 @@ def _backward_layout(
 
 def _backward_launch(*layouts: Any, reverse: bool) -> Launch:
     steps, batch, hidden = layouts[0].shape
-    sizes = kernels.Sizes(steps, batch, hidden, int(reverse))
+    sizes = Sizes(steps, batch, hidden, int(reverse))
     return kernels.lstm_backward.prepare(*[each and each.buffer for each in layouts], sizes)
 
 
@@ -118,7 +119,7 @@ def _backward_definition(
 
     Differentiating it gives those two gradients of their own, which then come back in here.
     """
-    times, found = _times(len(gates), reverse), {}
+    times, found = times_in_order(len(gates), reverse), {}
     for step, time in reversed(list(enumerate(times))):
         i, f, g, o = gates[time].chunk(4, 1)
         grad_h, squashed = grad_h + grad_output[time], cells[time].tanh()
@@ -179,6 +180,20 @@ LSTM_BACKWARD = Primitive(
 )
 
 
+def lstm_steps(
+    projected: Tensor, h0: Tensor, c0: Tensor, weight_hh: Tensor, reverse: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The time loop of `lstm_layer`, given the input's part of the gates with both biases."""
+    operands: tuple[Tensor | None, ...]
+    if projected.shape[0] == 1:  # packing the weights wouldn't pay for one step
+        projected = (projected + linear(h0, weight_hh)).contiguous()
+        operands = projected, None, c0.contiguous(), None
+    else:
+        operands = tuple(each.contiguous() for each in (projected, h0, c0, weight_hh))
+    saves = modes.grad_enabled and any(each is not None and each.requires_grad for each in operands)
+    return apply(LSTM, operands, (bool(reverse), saves))[:3]
+
+
 def lstm_layer(
     input: Tensor,
     h0: Tensor,
@@ -208,16 +223,8 @@ def lstm_layer(
     ):
         if given is not None and given.shape != shape:
             raise RuntimeError(f"lstm: expected {name} of shape {shape}, but got {tuple(given.shape)}.")
-    operands: tuple[Tensor | None, ...]
-    if input.shape[0] == 1:  # packing the weights wouldn't pay for one step
-        projected = linear(input, weight_ih, bias_ih) + linear(h0, weight_hh, bias_hh)
-        operands = projected, None, c0.contiguous(), None
-    else:
-        bias = bias_hh if bias_ih is None else bias_ih if bias_hh is None else bias_ih + bias_hh
-        projected = linear(input.contiguous(), weight_ih, bias)
-        operands = projected, h0.contiguous(), c0.contiguous(), weight_hh.contiguous()
-    saves = modes.grad_enabled and any(each is not None and each.requires_grad for each in operands)
-    return apply(LSTM, operands, (bool(reverse), saves))[:3]
+    bias = bias_hh if bias_ih is None else bias_ih if bias_hh is None else bias_ih + bias_hh
+    return lstm_steps(linear(input.contiguous(), weight_ih, bias), h0, c0, weight_hh, reverse)
 
 
 def lstm_cell(

@@ -9,7 +9,9 @@ from gradwell.nn.modules.flatten import *
 from gradwell.nn.modules.linear import *
 from gradwell.nn.modules.loss import *
 from gradwell.nn.modules.module import Module as Module
+from gradwell.nn.modules.multi_head import *
 from gradwell.nn.modules.normalization import *
 from gradwell.nn.modules.pooling import *
 from gradwell.nn.modules.rnn import *
 from gradwell.nn.modules.sparse import *
+from gradwell.nn.modules.transformer import *

@@ -69,3 +69,7 @@ class Linear(Module):
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
         )
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """A `Linear`, under the name that the output projection of PyTorch's `MultiheadAttention` has."""

@@ -1,5 +1,6 @@
 """What is done to a model from outside: clipping, packing sequences, reparametrising weights."""
 
+from gradwell.nn.utils import rnn as rnn
 from gradwell.nn.utils.clip_grad import clip_grad_norm_ as clip_grad_norm_
 from gradwell.nn.utils.clip_grad import clip_grad_value_ as clip_grad_value_
 from gradwell.nn.utils.clip_grad import clip_grads_with_norm_ as clip_grads_with_norm_
