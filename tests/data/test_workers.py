@@ -108,7 +108,7 @@ def test_persistent_workers_are_initialised_once_and_start_each_epoch_afresh():
     first = next(abandoned := iter(examples))
     epoch = list(examples)
     assert epoch[0] == first and list(examples) == epoch
-    assert [each[:2] for each in epoch] == list(enumerate([7, 17] * 3))
+    assert [tuple(each[:2]) for each in epoch] == list(enumerate([7, 17] * 3))
     with pytest.raises(RuntimeError, match="newest iterator"):
         next(abandoned)
 
@@ -165,7 +165,8 @@ def test_leaving_a_loop_early_leaves_no_process_or_file(tmp_path):
 def run_script(tmp_path, options, ending):
     (tmp_path / "script.py").write_text(
         "import os\nfrom gradwell.utils.data import DataLoader\n"
-        f"examples = iter(DataLoader(list(range(10**5)), None, {options}))\nprint(next(examples), flush=True)\n{ending}"
+        f"examples = iter(DataLoader(list(range(10**5)), None, {options}))\n"
+        f"print(next(examples), flush=True)\n{ending}"
     )
     # It returns only when every process that has the pipes has ended.
     return subprocess.run(

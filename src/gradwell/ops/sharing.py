@@ -68,11 +68,15 @@ def _move(tensor: Tensor, new: Storage) -> None:
     # Each view holds an address of its own. The search of the heap for them is slow, so a count comes first:
     # `old`, the count's own argument, and this tensor's one or two references.
     is_alone = sys.getrefcount(old) <= 3 + (tensor._counter is old)
-    for each in [tensor] if is_alone else gc.get_referrers(old):
-        if isinstance(each, Tensor) and each._storage is old:
+    referrers = [tensor] if is_alone else gc.get_referrers(old)
+    views = [each for each in referrers if isinstance(each, Tensor)]
+    # Anything else may be autograd, which watches the old count of writes. That then stays, with its memory.
+    counter = new if len(views) == len(referrers) else old
+    for each in views:
+        if each._storage is old:
             each._storage, each._address = new, new.address + each._address - old.address
-            if each._counter is old:
-                each._counter = new
+        if each._counter is old:
+            each._counter = counter
 
 
 def _storage_on(segment: Segment) -> SharedStorage:
