@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gradwell as gw
-from tests.graph.compare import check
+from tests.graph.compare import assert_same, check
 from tests.oracle import assert_matches, to_gradwell
 
 SINGULAR = [[1.0, 2.0, 0.0], [2.0, 4.0, 0.0], [1.0, 0.0, 3.0]]
@@ -128,3 +128,15 @@ def test_the_package_is_imported_on_first_use_which_may_be_in_a_capture():
         "f = gw.function(lambda a: gw.linalg.det(a)); a = gw.eye(2); print(f(a).item(), f(a).item())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.0 1.0\n"
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("name", CALLS)
+def test_vmap_gives_what_a_batch_gives(name):
+    a = to_gradwell(sample(2, 3, 4))
+    assert_same(gw.vmap(lambda each: CALLS[name](gw, each))(a), gw.stack([CALLS[name](gw, x) for x in a]))
+
+
+def test_vmap_shares_a_matrix_among_right_sides():
+    a, b = to_gradwell(sample(3, 3)), to_gradwell(sample(5, 2, 3, 1))
+    assert_same(gw.vmap(lambda each: gw.linalg.solve(a, each))(b), gw.linalg.solve(a, b))

@@ -185,6 +185,8 @@ def check_sample(info, sample):
         # PyTorch's divisor cancels in float32, so its own float64 run is the judge.
         assert_matches(actual, in_float64(info, sample).to(expected.dtype))
         check_gradients(info, sample, actual, expected, leaves)
+    elif info.name == "as_strided_scatter":  # whose gradient in PyTorch fails PyTorch's own gradcheck
+        assert_matches(actual, expected)
     else:
         assert_matches(actual, expected)
         check_gradients(info, sample, actual, expected, leaves)

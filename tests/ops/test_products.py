@@ -111,3 +111,8 @@ def test_the_distance_of_a_row_from_itself_has_a_finite_gradient():
 def test_forms_that_have_no_samples_agree_with_pytorch(call):
     x = torch.linspace(-2, 3, 14).reshape(7, 2)
     assert_matches(call(gw, to_gradwell(x)), call(torch, x))
+
+
+def test_as_strided_scatter_has_the_gradient_of_finite_differences():
+    x, src = (gw.randn(size, size, dtype=gw.float64, requires_grad=True) for size in (3, 2))
+    assert gw.autograd.gradcheck(lambda x, src: x.as_strided_scatter(src, (2, 2), (1, 2)), (x, src))

@@ -12,7 +12,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.linalg.matrices import Outs, delivered, or_zeros, require_square, widened
 from gradwell.linalg.solving import INVERSE, inv_ex
 from gradwell.ops.attach import deliver
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 class SignedLogarithm(NamedTuple):
@@ -43,8 +43,8 @@ def _cofactors_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
     return (grad * inverse).sum((-2, -1), True) * result.conj() - inverse @ grad.mT @ result.conj()
 
 
-COFACTORS = OnHost("cofactors", lambda a: a.resized(a.shape), _cofactors, [_cofactors_gradient])
-DETERMINANT = OnHost(
+COFACTORS = OnMatrices("cofactors", lambda a: a.resized(a.shape), _cofactors, [_cofactors_gradient])
+DETERMINANT = OnMatrices(
     "det",
     _determinant_layout,
     np.linalg.det,
@@ -66,7 +66,7 @@ def _logarithm_gradient(
     return scale[..., None, None] * inv_ex(a).inverse.mH
 
 
-LOG_DETERMINANT = OnHost(
+LOG_DETERMINANT = OnMatrices(
     "slogdet", _logarithm_layouts, np.linalg.slogdet, [_logarithm_gradient], results=("sign", "logabsdet")
 )
 

@@ -23,7 +23,7 @@ from gradwell.linalg.matrices import (
 )
 from gradwell.linalg.solving import solve
 from gradwell.ops.attach import deliver
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 class Eigen(NamedTuple):
@@ -53,7 +53,9 @@ def _hermitian_gradient(
     return vectors @ ((turn - turn.mH) / (2 * gaps(values)) + grad_values.diag_embed()) @ vectors.mH
 
 
-EIGH = OnHost("eigh", _hermitian_layouts, _of_hermitian, [_hermitian_gradient], results=("values", "vectors"))
+EIGH = OnMatrices(
+    "eigh", _hermitian_layouts, _of_hermitian, [_hermitian_gradient], results=("values", "vectors")
+)
 
 
 def eigh(A: Tensor, UPLO: str = "L", *, out: Outs = None) -> Eigen:
@@ -91,7 +93,7 @@ def _general_gradient(
     return grad if layouts[0].dtype.is_complex else grad.real
 
 
-EIG = OnHost(
+EIG = OnMatrices(
     "eig",
     _general_layouts,
     lambda a, has_vectors: converged("linalg.eig", np.linalg.eig if has_vectors else np.linalg.eigvals, a),

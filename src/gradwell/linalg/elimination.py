@@ -30,7 +30,7 @@ from gradwell.linalg.matrices import (
 from gradwell.linalg.triangular import solve_triangular, substitute
 from gradwell.ops.attach import deliver
 from gradwell.ops.joining import cat
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnHost, OnMatrices
 from gradwell.ops.ranges import arange
 from gradwell.ops.rearranging import broadcast_tensors
 
@@ -145,7 +145,9 @@ def _gradient(grad: Tensor, packed: Tensor, pivots: Tensor) -> Tensor:
     return _exchanged(whole, pivots, undoes=True)
 
 
-LU_FACTOR = OnHost("lu_factor", _factored_layouts, _factor, [_gradient], results=("packed", "pivots", "info"))
+LU_FACTOR = OnMatrices(
+    "lu_factor", _factored_layouts, _factor, [_gradient], results=("packed", "pivots", "info")
+)
 
 
 def _factored(A: Tensor, pivot: bool, caller: str | None) -> tuple[Tensor, Tensor, Tensor]:

@@ -16,7 +16,7 @@ from gradwell.ops.arranging import powers_of
 from gradwell.ops.attach import deliver
 from gradwell.ops.checks import require_one_dtype
 from gradwell.ops.joining import cat
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 _PADE_DEGREE = 7
 _PADE_REACH = 0.95  # the 1-norm up to which that degree is exact in double precision (Higham, 2005)
@@ -63,7 +63,7 @@ def _exponential_gradient(grad: Tensor, a: Tensor) -> Tensor:
     return matrix_exp(blocks)[..., :size, size:] * scale
 
 
-EXPONENTIAL = OnHost("matrix_exp", _exponential_layout, _exponential, [_exponential_gradient])
+EXPONENTIAL = OnMatrices("matrix_exp", _exponential_layout, _exponential, [_exponential_gradient])
 
 
 def matrix_exp(A: Tensor) -> Tensor:

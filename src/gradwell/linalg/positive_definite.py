@@ -23,7 +23,7 @@ from gradwell.linalg.matrices import (
 )
 from gradwell.linalg.triangular import solve_triangular, solved_by_substitution
 from gradwell.ops.attach import deliver
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 class Factor(NamedTuple):
@@ -62,7 +62,7 @@ def _gradient(grad: Tensor, lower: Tensor) -> Tensor:
     return solve_triangular(lower, halfway, upper=False, left=False)
 
 
-CHOLESKY = OnHost("cholesky", _factor_layouts, _factor, [_gradient], results=("lower", "info"))
+CHOLESKY = OnMatrices("cholesky", _factor_layouts, _factor, [_gradient], results=("lower", "info"))
 
 
 def _solve(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ def _solve_gradients(grad: Tensor, lower: Tensor, result: Tensor) -> tuple[Tenso
     return -(of_product + of_product.mH) @ (lower - lower.detach().triu(1)), of_b
 
 
-CHOLESKY_SOLVE = OnHost(
+CHOLESKY_SOLVE = OnMatrices(
     "cholesky_solve", lambda lower, b: solution_layout("cholesky_solve", lower, b), _solve, _solve_gradients
 )
 

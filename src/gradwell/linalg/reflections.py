@@ -22,7 +22,7 @@ from gradwell.linalg.triangular import solve_triangular
 from gradwell.ops.attach import deliver
 from gradwell.ops.checks import require_one_dtype
 from gradwell.ops.joining import cat
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 class Factors(NamedTuple):
@@ -50,7 +50,7 @@ def _gradient(grad_q: Tensor | None, grad_r: Tensor | None, q: Tensor, r: Tensor
     return cat([leading, q @ of_rest], -1)
 
 
-QR = OnHost(
+QR = OnMatrices(
     "qr",
     _factor_layouts,
     lambda a, complete: np.linalg.qr(a, "complete" if complete else "reduced"),
@@ -69,7 +69,7 @@ def _reflectors(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return transposed.mT, tau
 
 
-REFLECTORS = OnHost("geqrf", _reflector_layouts, _reflectors, results=("packed", "tau"))
+REFLECTORS = OnMatrices("geqrf", _reflector_layouts, _reflectors, results=("packed", "tau"))
 
 
 def qr(A: Tensor, mode: str = "reduced", *, out: Outs = None) -> Factors:

@@ -22,7 +22,7 @@ from gradwell.linalg.matrices import (
 )
 from gradwell.ops.attach import deliver
 from gradwell.ops.checks import unsupported
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 class Factors(NamedTuple):
@@ -74,7 +74,7 @@ def _gradient(
     return u @ (middle @ vh + (grad_vh - right @ vh) / column if vh.shape[-1] > count else middle @ vh)
 
 
-SVD = OnHost("svd", _factor_layouts, _factor, [_gradient], results=("u", "values", "vh"))
+SVD = OnMatrices("svd", _factor_layouts, _factor, [_gradient], results=("u", "values", "vh"))
 
 
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None, out: Outs = None) -> Factors:

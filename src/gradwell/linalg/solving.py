@@ -23,7 +23,7 @@ from gradwell.linalg.matrices import (
     widened,
 )
 from gradwell.ops.attach import deliver
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 class Solution(NamedTuple):
@@ -59,7 +59,7 @@ def _solve_gradients(
     return -of_b @ result.mH if needs[0] else None, of_b
 
 
-SOLVE = OnHost("solve", _solved_layouts, _solve, _solve_gradients, results=("result", "info"))
+SOLVE = OnMatrices("solve", _solved_layouts, _solve, _solve_gradients, results=("result", "info"))
 
 
 def _inverse_layouts(a: Layout, *, caller: str | None) -> tuple[Layout, Layout]:
@@ -67,7 +67,7 @@ def _inverse_layouts(a: Layout, *, caller: str | None) -> tuple[Layout, Layout]:
     return by_columns(a, a.shape), info_layout(a)
 
 
-INVERSE = OnHost(
+INVERSE = OnMatrices(
     "inv",
     _inverse_layouts,
     lambda a, caller: _solve(a, np.eye(a.shape[-1]), caller=caller),

@@ -11,7 +11,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.tensor import Tensor
 from gradwell.linalg.matrices import solution_layout, widened
 from gradwell.ops.attach import deliver
-from gradwell.ops.on_host import OnHost
+from gradwell.ops.on_host import OnMatrices
 
 
 def substitute(lower: np.ndarray, b: np.ndarray, unit: bool) -> None:
@@ -48,7 +48,7 @@ def _gradients(
     return of_a.triu(int(unit)) if upper else of_a.tril(-unit), of_b
 
 
-SOLVE_TRIANGULAR = OnHost("solve_triangular", _solved_layout, solved_by_substitution, _gradients)
+SOLVE_TRIANGULAR = OnMatrices("solve_triangular", _solved_layout, solved_by_substitution, _gradients)
 
 
 def solve_triangular(

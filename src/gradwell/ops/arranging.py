@@ -163,7 +163,8 @@ def _triangle_indices(name: str, row: int, col: int, offset: int, options: Optio
     if dtype not in (dtypes.int32, dtypes.int64):
         raise NotImplementedError(f"{name} is not implemented for {dtype.name}: it gives int32 or int64.")
     indices = getattr(np, name)(int(row), max(-int(row), min(int(offset), int(col))), int(col))
-    return tensor(np.stack(indices), **{**options, "dtype": dtype})
+    options["dtype"] = dtype
+    return tensor(np.stack(indices), **options)
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:

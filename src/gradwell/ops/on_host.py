@@ -56,6 +56,10 @@ class OnHost(Primitive):
         return Launch(on_host=run)
 
 
+class OnMatrices(OnHost):
+    """Its operands are all matrices, in batches that are broadcast, so `vmap` needs only one call."""
+
+
 def _viewer(kind: Layout | type | None, is_written: bool) -> Callable[[Any], Any] | None:
     """What turns a launch's value into `compute`'s: an address becomes an array, and a number stays."""
     if not isinstance(kind, Layout):
@@ -66,7 +70,7 @@ def _viewer(kind: Layout | type | None, is_written: bool) -> Callable[[Any], Any
     memory, strides = ctypes.c_char * (kind.span * dtype.itemsize), [s * dtype.itemsize for s in kind.strides]
 
     def view(address: int) -> np.ndarray:
-        array = np.ndarray(shape, dtype, memory.from_address(address), strides=strides)
+        array = np.ndarray(shape, dtype, memoryview(memory.from_address(address)), strides=strides)
         array.flags.writeable = is_written
         return array
 

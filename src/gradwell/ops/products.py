@@ -13,7 +13,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import deliver, method
 from gradwell.ops.checks import require_one_dtype
 from gradwell.ops.contraction import contracted
-from gradwell.ops.joining import stack
+from gradwell.ops.joining import cat, stack
 from gradwell.ops.statistics import vector_norm
 
 __all__ = ["cdist", "chain_matmul", "cross", "kron", "renorm", "tensordot"]
@@ -99,10 +99,20 @@ def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
     return deliver(matrices[0].clone(), out) if len(matrices) == 1 else multi_dot(matrices, out=out)
 
 
+def _distances_by_product(x1: Tensor, x2: Tensor) -> Tensor:
+    """One product sums `|a|^2 + |b|^2 - 2ab`, in double precision since for close rows these cancel."""
+    a, b = x1.double(), x2.double()
+    left = cat([a * -2, a.square().sum(-1, True), a.new_ones(*a.shape[:-1], 1)], -1)
+    right = cat([b, b.new_ones(*b.shape[:-1], 1), b.square().sum(-1, True)], -1)
+    squares = (left @ right.mT).to(x1.dtype)
+    touch = squares <= 0  # where the root has no gradient
+    return squares.masked_fill(touch, 1).sqrt().masked_fill(touch, 0)
+
+
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MODES[0]) -> Tensor:
     """The distance, in the norm of order `p`, from each row of `x1` to each row of `x2`.
 
-    With `p=2` and more than 25 rows it uses a matrix product, which is fast, and inexact for close rows.
+    With `p=2` and more than 25 rows it uses a matrix product, and otherwise stores all the differences.
     """
     if compute_mode not in _CDIST_MODES:
         raise ValueError(f"cdist: compute_mode must be one of {_CDIST_MODES}, and not {compute_mode!r}.")
@@ -115,12 +125,9 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MOD
     if not p >= 0:
         raise RuntimeError(f"cdist: p can't be negative, and it is {p}.")
     broadcast("cdist", (x1.shape[:-2], x2.shape[:-2]))
-    if p == 2 and compute_mode != _CDIST_MODES[2]:
-        rows = x1.shape[-2], x2.shape[-2]
-        if compute_mode == _CDIST_MODES[1] or any(type(n) is not int or n > _MOST_DIRECT_ROWS for n in rows):
-            squares = x1.square().sum(-1, True) + x2.square().sum(-1).unsqueeze(-2) + (x1 * -2) @ x2.mT
-            touch = squares <= 0  # where the root has no gradient
-            return squares.masked_fill(touch, 1).sqrt().masked_fill(touch, 0)
+    is_large = any(type(n) is not int or n > _MOST_DIRECT_ROWS for n in (x1.shape[-2], x2.shape[-2]))
+    if p == 2 and compute_mode != _CDIST_MODES[2] and (is_large or compute_mode == _CDIST_MODES[1]):
+        return _distances_by_product(x1, x2)
     differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
     return vector_norm(differences, p if x1.shape[-1] != 0 else 1, -1)
 

@@ -17,6 +17,7 @@ ROWS = [
     product("dot", lambda m, a, b: m.dot(a, b), VECTORS[:2]),
     product("inner", lambda m, a, b: m.inner(a, b), [[(2, 3, 5), (4, 5)], [(3,), ()]]),
     product("outer", lambda m, a, b: m.outer(a, b), [[(3,), (9,)]]),
+    product("einsum", lambda m, a, b: m.einsum("bij,bkj->bik", a, b), [[(3, 7, 5), (3, 18, 5)]]),
     product("addmm", lambda m, c, a, b: m.addmm(c, a, b, beta=2, alpha=3), [[(33,), *MATRICES[0]]]),
     product("addmv", lambda m, c, a, b: m.addmv(c, a, b, beta=0), [[(9,), (9, 4), (4,)]]),
     product("baddbmm", lambda m, c, a, b: m.baddbmm(c, a, b), [[(7, 1), *BATCHES[0]]]),

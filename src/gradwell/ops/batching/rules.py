@@ -14,6 +14,7 @@ from gradwell.ops.copying import CONVERT
 from gradwell.ops.elementwise import Elementwise
 from gradwell.ops.joining import CAT, STACK
 from gradwell.ops.matmul import MATMUL
+from gradwell.ops.on_host import OnMatrices
 from gradwell.ops.rearranging import FLIP
 from gradwell.ops.reducing import Reduction, reduced_dims
 from gradwell.ops.scans import Scan
@@ -75,10 +76,20 @@ def _matmul(call: BatchedCall) -> Any:
     return call.run((a, b, None)) + bias if call.is_mapped[2] else call.run((a, b, bias))
 
 
+def _on_matrices(call: BatchedCall) -> Any:
+    ndim = max(each.ndim for each in call.layouts)
+    operands = [call.aligned(position, ndim) for position in range(len(call.operands))]
+    first = operands[0]  # which alone decides the shape of `info`
+    if not call.is_mapped[0]:
+        operands[0] = first.expand(call.size, *[1] * (ndim - first.ndim), *first.shape)
+    return call.run(operands)
+
+
 _FAMILIES: dict[type[Primitive], Rule] = {
     Elementwise: _elementwise,
     Reduction: _reduction,
     Scan: _along_dim,
+    OnMatrices: _on_matrices,
     View: view_rules.any_view,
 }
 _RULES: dict[Primitive, Rule] = {
