@@ -34,6 +34,7 @@ PROGRAMS = {
     "join": lambda m, z, w: m.cat([z.flip(0), w[m.tensor([1, 1])], w.imag]),
     "where": lambda m, z, w: m.where((z == w[0]) | (z.real > 0), z, 1j),
     "polar": lambda m, z, w: m.polar(z.abs(), w.real) + m.complex(z.imag, w.real[0]),
+    "spread": lambda m, z, w: z.var(0) + w.std() + z.norm() + m.lerp(z, w, 0.25),
     "assign": assign,
     "rotary": rotate,
 }
@@ -64,6 +65,20 @@ def test_functions_of_one_number(name, sweep):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_eagerly_and_captured(name):
     check(PROGRAMS[name], torch.complex64, captures=name in ("rotary", "assign", "matmul"))
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+def test_optimizers_follow_pytorch(name):
+    def trained(m):
+        z = m.nn.Parameter(m.tensor([1 + 2j, -0.5j]))
+        optimizer = getattr(m.optim, name)([z], lr=0.1, weight_decay=0.01)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (z * z - 1j).abs().sum().backward()
+            optimizer.step()
+        return z
+
+    assert_matches(trained(gw), trained(torch))
 
 
 def test_the_sign_of_zero_chooses_the_side_of_a_branch_cut():

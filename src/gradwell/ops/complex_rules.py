@@ -114,6 +114,13 @@ def _run_elementwise(primitive: Elementwise, operands: Sequence[Any], into: tupl
     return apply(COMPLEX_FORMS[primitive.name], (*conditions, *converted), (), into)
 
 
+def _update_pairs(primitive: Primitive, operands: Sequence[Any], into: tuple[Tensor, ...]) -> Any:
+    """An optimiser treats the two parts of a parameter as two parameters."""
+    pairs = {id(x): view_as_real(x) for x in (*operands, *into) if isinstance(x, Tensor) and x.is_complex()}
+    apply(primitive, [pairs.get(id(x), x) for x in operands], (), tuple(pairs[id(x)] for x in into))
+    return into[0] if len(into) == 1 else into
+
+
 def _run_complex(
     primitive: Primitive, operands: Sequence[Any], parameters: tuple[Any, ...], into: tuple[Tensor, ...]
 ) -> Any:
@@ -122,6 +129,8 @@ def _run_complex(
         return target.copy_(_as_tensor(operands[-1], complex128))
     if isinstance(primitive, Elementwise) and primitive.name in COMPLEX_FORMS:
         return _run_elementwise(primitive, operands, into)
+    if into and primitive.name.endswith("_update") and all(each.is_complex() for each in into):
+        return _update_pairs(primitive, operands, into)
     if primitive.name not in _RULES:
         raise _refusal(primitive)
     rule, keywords = _RULES[primitive.name], primitive.keywords(parameters)

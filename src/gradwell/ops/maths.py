@@ -296,7 +296,7 @@ def _lerp_operands(input: Tensor, end: Tensor, weight: Operand) -> tuple[Operand
     require_tensors("lerp", *(getattr(each, "_layout", type(each)) for each in (input, end)))
     if end.dtype is not input.dtype or (isinstance(weight, Tensor) and weight.ndim):
         require_one_dtype("lerp", input._layout, end._layout, getattr(weight, "_layout", None))
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         raise NotImplementedError(f"lerp is not implemented for {input.dtype.name}: it needs floats.")
     return input, end, weight
 

@@ -119,6 +119,13 @@ def _spread_and_mean(
     keepdim: bool,
     correction: float | None,
 ) -> tuple[Tensor, Tensor]:
+    if isinstance(input, Tensor) and input.is_complex():
+        parts = (
+            _spread_and_mean(VAR, x, dim, unbiased, keepdim, correction) for x in (input.real, input.imag)
+        )
+        (real_spread, real_mean), (imag_spread, imag_mean) = parts
+        variance = real_spread + imag_spread
+        return variance if primitive is VAR else variance.sqrt(), real_mean + 1j * imag_mean
     _require_floats(primitive.name, input)
     if isinstance(dim, bool) and unbiased is None:
         dim, unbiased = None, dim
