@@ -22,7 +22,7 @@ from gradwell.ops.tuned import Tuned
 Decay = Literal["none", "coupled", "decoupled"]
 
 
-def _flushed(moment: Number, is_harmless: Number = True) -> Number:
+def flushed(moment: Number, is_harmless: Number = True) -> Number:
     """Zero in place of a subnormal.
 
     A moment with no gradient decays until rounding holds it among the subnormals for ever, where many
@@ -32,7 +32,7 @@ def _flushed(moment: Number, is_harmless: Number = True) -> Number:
     return select(abs(moment) < floor, 0.0, moment)
 
 
-def _descent(param: Any, grad: Any, weight_decay: Any, maximize: bool, decay: Decay) -> Any:
+def descent(param: Any, grad: Any, weight_decay: Any, maximize: bool, decay: Decay) -> Any:
     """What is descended along. It serves kernels and tensors alike."""
     grad = -grad if maximize else grad
     return grad + weight_decay * param if decay == "coupled" else grad
@@ -43,7 +43,7 @@ def sgd_update(maximize: bool, decay: Decay) -> Tuned:
     """Gives the new parameter."""
 
     def function(param: Any, grad: Any, lr: Any, weight_decay: Any) -> Any:
-        return param - lr * _descent(param, grad, weight_decay, maximize, decay)
+        return param - lr * descent(param, grad, weight_decay, maximize, decay)
 
     return Tuned("sgd_update", function, definition=function)
 
@@ -61,8 +61,8 @@ def momentum_update(maximize: bool, decay: Decay, nesterov: bool) -> Tuned:
         momentum: Number,
         share: Number,
     ) -> tuple[Number, Number]:
-        grad = _descent(param, grad, weight_decay, maximize, decay)
-        velocity = _flushed(fma(momentum, velocity, share * grad))
+        grad = descent(param, grad, weight_decay, maximize, decay)
+        velocity = flushed(fma(momentum, velocity, share * grad))
         return fma(-lr, fma(momentum, velocity, grad) if nesterov else velocity, param), velocity
 
     def definition(
@@ -74,7 +74,7 @@ def momentum_update(maximize: bool, decay: Decay, nesterov: bool) -> Tuned:
         momentum: Operand,
         share: Operand,
     ) -> tuple[Tensor, Tensor]:
-        grad = _descent(param, grad, weight_decay, maximize, decay)
+        grad = descent(param, grad, weight_decay, maximize, decay)
         velocity = momentum * velocity + share * grad
         return param - lr * (grad + momentum * velocity if nesterov else velocity), velocity
 
@@ -106,12 +106,12 @@ def adam_update(maximize: bool, decay: Decay, amsgrad: bool) -> Tuned:
         square_rate: Number,
         eps: Number,
     ) -> tuple[Number, ...]:
-        grad = _descent(param, grad, weight_decay, maximize, decay)
+        grad = descent(param, grad, weight_decay, maximize, decay)
         if decay == "decoupled":
             param *= 1 - lr * weight_decay
-        mean = _flushed(interpolated(mean, grad, mean_rate))
+        mean = flushed(interpolated(mean, grad, mean_rate))
         eps_hides_subnormals = eps > 2.0**29 * math.sqrt(format_of(eps).smallest_normal)
-        square = _flushed(fma(1 - square_rate, square, square_rate * grad * grad), eps_hides_subnormals)
+        square = flushed(fma(1 - square_rate, square, square_rate * grad * grad), eps_hides_subnormals)
         peak = maximum(peak, square) if amsgrad else square
         spread = fma(maths.sqrt(peak), 1 / maths.sqrt(_filled_share(square_rate, step)), eps)
         param = fma(-lr / _filled_share(mean_rate, step), mean / spread, param)
@@ -121,7 +121,7 @@ def adam_update(maximize: bool, decay: Decay, amsgrad: bool) -> Tuned:
         param: Tensor, mean: Tensor, square: Tensor, peak: Any, *others: Any
     ) -> tuple[Tensor, ...]:
         grad, step, lr, weight_decay, mean_rate, square_rate, eps = others
-        grad = _descent(param, grad, weight_decay, maximize, decay)
+        grad = descent(param, grad, weight_decay, maximize, decay)
         if decay == "decoupled":
             param = param * (1 - lr * weight_decay)
         mean, square = mean.lerp(grad, mean_rate), square.lerp(grad * grad, square_rate)

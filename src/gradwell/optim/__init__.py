@@ -1,7 +1,19 @@
-"""Optimisers, as in `torch.optim`."""
+"""Optimisers, as in `torch.optim`. `lr_scheduler` and `swa_utils` are imported on first use."""
 
+from gradwell.core.namespaces import attribute_finder
+from gradwell.optim.adafactor import Adafactor
 from gradwell.optim.adam import Adam, AdamW
+from gradwell.optim.adam_variants import Adamax, NAdam, RAdam
+from gradwell.optim.adaptive import Adadelta, Adagrad, RMSprop, Rprop
+from gradwell.optim.asgd import ASGD
+from gradwell.optim.lbfgs import LBFGS
+from gradwell.optim.muon import Muon
 from gradwell.optim.optimizer import Optimizer
 from gradwell.optim.sgd import SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+__all__ = [
+    "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "NAdam",
+    "Optimizer", "RAdam", "RMSprop", "Rprop",
+]  # fmt: skip
+
+__getattr__ = attribute_finder(__name__)

@@ -9,8 +9,15 @@ from gradwell.core.dispatch import apply
 from gradwell.core.tensor import Tensor
 from gradwell.ops.arithmetic import ADD
 from gradwell.ops.creation import zeros_like
-from gradwell.ops.updates import Decay, adam_update
-from gradwell.optim.fused import FusedOptimizer, operand, require_nonnegative, step_count
+from gradwell.ops.updates import adam_update
+from gradwell.optim.fused import (
+    FusedOptimizer,
+    decay_of,
+    operand,
+    require_betas,
+    require_nonnegative,
+    step_count,
+)
 from gradwell.optim.optimizer import Group, ParamsT
 
 
@@ -40,10 +47,7 @@ class Adam(FusedOptimizer):
         decoupled_weight_decay: bool = False,
     ) -> None:
         require_nonnegative(lr=lr, epsilon=eps, weight_decay=weight_decay)
-        for index in (0, 1):
-            beta = betas[index]
-            if (isinstance(beta, Tensor) and beta.numel() != 1) or not 0 <= beta < 1:
-                raise ValueError(f"Invalid beta parameter at index {index}: {beta}")
+        require_betas(betas)
         defaults = {
             "lr": lr,
             "betas": tuple(betas),
@@ -68,10 +72,7 @@ class Adam(FusedOptimizer):
 
     def _updater(self, group: Group) -> Callable[[Tensor], None]:
         weight_decay, amsgrad = operand(group["weight_decay"]), bool(group["amsgrad"])
-        decay: Decay = "none"
-        if isinstance(weight_decay, Tensor) or weight_decay:
-            decay = "decoupled" if group["decoupled_weight_decay"] else "coupled"
-        update = adam_update(bool(group["maximize"]), decay, amsgrad)
+        update = adam_update(bool(group["maximize"]), decay_of(group), amsgrad)
         beta1, beta2 = group["betas"]
         settings = (
             operand(group["lr"]),

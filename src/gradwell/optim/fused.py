@@ -11,6 +11,7 @@ from gradwell.core.shapes import as_float
 from gradwell.core.tensor import Tensor
 from gradwell.ops.checks import unsupported
 from gradwell.ops.creation import scalar_tensor
+from gradwell.ops.updates import Decay
 from gradwell.optim.optimizer import Group, Optimizer, ParamsT, StateDict
 
 
@@ -20,6 +21,25 @@ def require_nonnegative(**options: float | Tensor) -> None:
             raise ValueError(f"Tensor {name} must be 1-element, and this has shape {tuple(value.shape)}.")
         if not value >= 0:
             raise ValueError(f"Invalid {'learning rate' if name == 'lr' else name + ' value'}: {value}")
+
+
+def require_betas(betas: tuple[float | Tensor, float | Tensor]) -> None:
+    for index in (0, 1):
+        beta = betas[index]
+        if (isinstance(beta, Tensor) and beta.numel() != 1) or not 0 <= beta < 1:
+            raise ValueError(f"Invalid beta parameter at index {index}: {beta}")
+
+
+def decay_of(group: Group) -> Decay:
+    weight_decay = operand(group.get("weight_decay", 0))
+    if not isinstance(weight_decay, Tensor) and not weight_decay:
+        return "none"
+    return "decoupled" if group.get("decoupled_weight_decay") else "coupled"
+
+
+def options_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    """An optimiser's defaults, from the `locals()` of its constructor."""
+    return {name: each for name, each in arguments.items() if name not in ("self", "params", "__class__")}
 
 
 def operand(option: float | Tensor) -> float | Tensor:
@@ -35,8 +55,8 @@ class FusedOptimizer(Optimizer):
     """`foreach`, `fused` and `capturable` choose among PyTorch's implementations. Here there is one."""
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
-        unsupported(type(self).__name__, differentiable=defaults["differentiable"])
-        if defaults["fused"] and defaults["foreach"]:
+        unsupported(type(self).__name__, differentiable=defaults.get("differentiable"))
+        if defaults.get("fused") and defaults["foreach"]:
             raise RuntimeError("`fused` and `foreach` cannot be `True` together.")
         super().__init__(params, defaults)
 
@@ -77,7 +97,7 @@ class FusedOptimizer(Optimizer):
         was_recording, modes.grad_enabled = modes.grad_enabled, False  # `no_grad`, without its cost
         try:
             for group in self.param_groups:
-                if group["differentiable"]:
+                if group.get("differentiable"):
                     unsupported(type(self).__name__, differentiable=True)
                 update = self._updater(group)
                 params = [param for param in group["params"] if param._grad is not None]

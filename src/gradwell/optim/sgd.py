@@ -23,7 +23,7 @@ class SGD(FusedOptimizer):
     0.5
     """
 
-    _own_option = "momentum"
+    _own_option = "dampening"
 
     def __init__(
         self,
