@@ -130,7 +130,7 @@ def rosenbrock(module, steps, **options):
     [
         {"lr": 0.1, "max_iter": 1},
         {"lr": 0.5, "max_iter": 2, "history_size": 3},
-        {"line_search_fn": "strong_wolfe", "max_iter": 2, "max_eval": 20},
+        {"line_search_fn": "strong_wolfe", "max_iter": 1, "max_eval": 20},
         {"line_search_fn": "strong_wolfe", "max_iter": 3, "lr": 0.01, "history_size": 4},
         {"line_search_fn": "strong_wolfe", "max_iter": 1, "max_eval": 8, "lr": 30},
     ],

@@ -28,3 +28,10 @@ def forget_modules(names: dict[str, Any], package: str) -> None:
     for name, each in list(names.items()):
         if each is sys.modules.get(f"{package}.{name}", names):
             del names[name]
+
+
+def name_modules_after_classes(package: str, **classes: type) -> None:
+    """PyTorch has a module for each class, which programs import from. Here each name finds its file."""
+    for name, kind in classes.items():
+        module = sys.modules[f"{package}.{name}"] = sys.modules[kind.__module__]
+        setattr(sys.modules[package], name, module)

@@ -1,6 +1,6 @@
 """Optimisers, as in `torch.optim`. `lr_scheduler` and `swa_utils` are imported on first use."""
 
-from gradwell.core.namespaces import attribute_finder
+from gradwell.core.namespaces import attribute_finder, name_modules_after_classes
 from gradwell.optim.adafactor import Adafactor
 from gradwell.optim.adam import Adam, AdamW
 from gradwell.optim.adam_variants import Adamax, NAdam, RAdam
@@ -17,3 +17,9 @@ __all__ = [
 ]  # fmt: skip
 
 __getattr__ = attribute_finder(__name__)
+
+name_modules_after_classes(
+    __name__,
+    adadelta=Adadelta, adagrad=Adagrad, adamax=Adamax, adamw=AdamW, nadam=NAdam, radam=RAdam, rmsprop=RMSprop,
+    rprop=Rprop,
+)  # fmt: skip
