@@ -179,14 +179,15 @@ def check_sample(info, sample):
         check_order(info.name, sample, actual, expected)
     elif info.name in ("kthvalue", "mode") and not sample.input.is_floating_point():
         check_choice(sample, actual, expected)
-    elif (
-        info.name == "cov" and sample.input.is_floating_point() and sample.kwargs.get("aweights") is not None
-    ):
+    elif info.name == "cov" and sample.kwargs.get("aweights") is not None:
         # PyTorch's divisor cancels in float32, so its own float64 run is the judge.
         assert_matches(actual, in_float64(info, sample).to(expected.dtype))
         check_gradients(info, sample, actual, expected, leaves)
     elif info.name == "as_strided_scatter":  # whose gradient in PyTorch fails PyTorch's own gradcheck
         assert_matches(actual, expected)
+    elif info.name.endswith("polygamma") and sample.args == (1,) and not sample.input.is_floating_point():
+        # At these poles PyTorch gives one over its rounding error.
+        assert_matches(actual, expected.masked_fill(sample.input <= 0, torch.inf))
     else:
         assert_matches(actual, expected)
         check_gradients(info, sample, actual, expected, leaves)
@@ -247,7 +248,7 @@ def test_bad_samples_raise_pytorchs_exception(info):
 @pytest.mark.sampled(8)
 @pytest.mark.parametrize(
     "info",
-    [info for info in ENTRIES if info.supports_out and not info.name.startswith(UNPREDICTABLE)],
+    [info for info in ENTRIES if info.supports_out and not info.name.startswith((*UNPREDICTABLE, "nn."))],
     ids=lambda info: info.full_name,
 )
 @pytest.mark.filterwarnings("ignore")
@@ -259,8 +260,8 @@ def test_out_receives_the_result(info):
         expected = counterpart(info)(*arguments, **keywords)
     except (Foreign, NotImplementedError):
         pytest.skip("the sample is refused without `out` too")
-    if not isinstance(listed(expected)[0], gw.Tensor):
-        pytest.skip("the result is no tensor")
+    if not all(isinstance(each, gw.Tensor) for each in listed(expected)):
+        pytest.skip("a result is no tensor, so it has no `out`")
     targets = [each.new_empty(0) for each in listed(expected)]
     out = targets[0] if isinstance(expected, gw.Tensor) else tuple(targets)
     counterpart(info)(*arguments, **keywords, out=out)

@@ -33,6 +33,7 @@ from gradwell.ops.joining import *
 from gradwell.ops.legacy import *
 from gradwell.ops.losses import *
 from gradwell.ops.maths import *
+from gradwell.ops.maths_in_place import *
 from gradwell.ops.matmul import *
 from gradwell.ops.matrix_methods import *
 from gradwell.ops.normalization import *

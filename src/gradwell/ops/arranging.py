@@ -15,7 +15,7 @@ from gradwell.core import dtypes
 from gradwell.core.dtypes import Scalar, promote_types
 from gradwell.core.shapes import integers
 from gradwell.core.tensor import Tensor
-from gradwell.ops.attach import method
+from gradwell.ops.attach import deliver, method
 from gradwell.ops.creation import Options, empty, tensor
 from gradwell.ops.joining import cat, stack
 from gradwell.ops.rearranging import atleast_2d, diag_embed, meshgrid
@@ -43,12 +43,19 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
 
 @method
 def slice_scatter(
-    input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """A copy with `src` in the place of the slice `start:end:step` of a dimension."""
     result = input.clone()
     _write("slice_scatter", slice_along(result, dim, slice(start, end, step)), src)
-    return result
+    return deliver(result, out)
 
 
 @method

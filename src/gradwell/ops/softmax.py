@@ -15,7 +15,7 @@ from gradwell.core.shapes import wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import softmax as kernels
 from gradwell.kernels.lines import Lines, lines_of
-from gradwell.ops.attach import method, numpy_keywords
+from gradwell.ops.attach import deliver, method, numpy_keywords
 from gradwell.ops.checks import require_floats
 from gradwell.runtime.kernel import Kernel
 from gradwell.runtime.launch import Launch
@@ -89,17 +89,17 @@ def _run(primitive: Primitive, input: Tensor, dim: int, dtype: DType | None) -> 
 
 @method
 @numpy_keywords
-def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def softmax(input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`. With `dtype`, the input is converted first.
 
     >>> gw.zeros(4).softmax(0).tolist()
     [0.25, 0.25, 0.25, 0.25]
     """
-    return _run(SOFTMAX, input, dim, dtype)
+    return deliver(_run(SOFTMAX, input, dim, dtype), out)
 
 
 @method
 @numpy_keywords
-def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of `softmax`, accurate where that would round to zero."""
-    return _run(LOG_SOFTMAX, input, dim, dtype)
+    return deliver(_run(LOG_SOFTMAX, input, dim, dtype), out)
