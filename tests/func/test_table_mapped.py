@@ -14,9 +14,9 @@ from tests.oracle import TOLERANCES
 EXAMPLES = 3
 
 # These need the values of a mask, an index or a count to know a shape, so that operand can't be mapped.
-READ_FIXED_OPERANDS = set()
+READ_FIXED_OPERANDS = {"getitem_mask", "one_hot", "repeat_interleave_counts", "setitem_mask"}
 # And these need the values of any operand.
-READ_ALL_OPERANDS = set()
+READ_ALL_OPERANDS = {"contains", "equal", "masked_select", "nonzero"}
 
 
 def assert_close(actual, expected):
@@ -52,8 +52,12 @@ def looped(function, in_dims):
 
 
 def batches(row, sample, dtype, in_dims):
-    """Different examples of each operand, but the same ones of a fixed operand, whose values matter."""
-    shapes = [each for each in sample for _ in range(EXAMPLES)]
+    """Different examples of each operand. One of a fixed operand's has its values in another order."""
+    shapes = [
+        Fixed(np.roll(each.array, 1)) if isinstance(each, Fixed) and shift == 1 else each
+        for each in sample
+        for shift in range(EXAMPLES)
+    ]
     drawn = make_operands(gw, row, shapes, dtype)
     groups = [drawn[at * EXAMPLES :][:EXAMPLES] for at in range(len(sample))]
     return [group[0] if dim is None else gw.stack(group, dim) for group, dim in zip(groups, in_dims)]

@@ -180,7 +180,6 @@ CAPTURED = [
 @pytest.mark.parametrize("name", CAPTURED)
 def test_captured_transforms_give_what_eager_ones_give(name):
     case, transforms = CASES[name], gw.func
-    gw.autograd.functional  # noqa: B018 (imported here, and not during the capture)
     captured = gw.function(lambda w, x: case(gw, transforms, w, x))
     for scale in 1, 0.5:
         w, x = (each * scale for each in data(gw, (3, 2), (4, 3)))

@@ -97,6 +97,50 @@ def test_captured_functions_and_checkpoints_work_inside():
         assert gw.equal(gw.func.jacrev(function)(x[1]), 2 * x[1] * gw.eye(3))
 
 
+def test_one_graph_serves_any_number_of_examples():
+    slopes = gw.vmap(gw.func.grad(lambda x: (x * x)[1:].sum()))
+    captured = gw.function(slopes, [gw.TensorSpec(("batch", 3), gw.float32)])
+    for size in 2, 5:
+        assert captured(gw.ones(size, 3)).tolist() == [[0, 2, 2]] * size
+    assert captured.capture_count == 1
+
+
+def test_a_captured_branch_inside_is_refused():
+    def maybe_double(x, switch):
+        return x * 2 if switch > 0 else x
+
+    with pytest.raises(gw.CaptureError, match="inside vmap"):
+        gw.function(gw.vmap(maybe_double, (0, None)))(gw.ones(2, 3), gw.ones(()))
+
+
+def test_hooks_and_detaching_count_for_gradients_taken_inside_or_outside():
+    def loss(x):
+        y = x * 1
+        y.register_hook(lambda grad: grad * 3)
+        y.register_hook(lambda grad: grad * 5).remove()
+        return (y + (x * 7).detach_()).sum()
+
+    x = gw.ones(2, 3)
+    assert gw.equal(gw.vmap(gw.func.grad(loss))(x), 3 * x)
+    assert gw.equal(gw.func.grad(lambda x: gw.vmap(loss)(x).sum())(x), 3 * x)
+
+
+def test_autocast_outside_applies_to_examples():
+    x, w = gw.full((2, 3), 0.5), gw.ones(3, 3)
+    with gw.autocast("cpu"):
+        y = gw.vmap(lambda x: gw.einsum("i,ij->j", x @ w, w))(x)
+    assert y.dtype is gw.bfloat16 and y.tolist() == [[4.5] * 3] * 2
+
+
+def test_complex_gradients_match_pytorch():
+    def gradients(m):
+        x = m.tensor([[1 + 2j, 3 - 1j], [0.5j, 2]])
+        loss = lambda x: (x * x[0]).real.sum()  # noqa: E731
+        return m.vmap(m.func.grad(loss))(x), m.func.grad(lambda x: m.vmap(loss)(x).sum())(x)
+
+    assert_matches(gradients(gw), gradients(torch))
+
+
 def test_a_users_kernel_is_refused():
     @gw.kernel
     def double(x, out):
@@ -155,7 +199,6 @@ def test_per_example_gradients_match_pytorch_with_as_many_operations_for_any_bat
 def test_per_example_gradients_can_be_captured():
     torch.manual_seed(0)
     theirs, ours = twins("embedding")
-    gw.func  # noqa: B018 (imported here, and not during the capture)
     captured = gw.function(lambda x, y: per_example_gradients(gw, ours, x, y))
     for _ in range(2):
         x, y = batch("embedding", 4)

@@ -6,6 +6,7 @@ place of an address it has an `Examples`, which no kernel can mistake for one. `
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from gradwell.core.modes import modes
@@ -32,6 +33,10 @@ class Level:
 
     def apply_rule(self, rule: Any, inputs: tuple[Any, ...]) -> Any:
         """Run the `vmap` method of a user's `Function`."""
+        raise NotImplementedError
+
+    def on_wholes(self, hook: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        """A function of one example's gradient, as one of the batch's."""
         raise NotImplementedError
 
     def bridge(self, node: Any, inputs: Any, results: Any) -> None:

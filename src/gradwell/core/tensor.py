@@ -225,6 +225,8 @@ class Tensor(TensorMethods):
     def detach_(self) -> Self:
         if self._base is not None:
             raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+        if hasattr(self._address, "whole"):  # inside vmap, the batch has a history too
+            self._address = self.detach()._address
         self._node, self._requires_grad = None, False
         return self
 

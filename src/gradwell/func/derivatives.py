@@ -163,7 +163,8 @@ def grad_and_value(
                 f"grad: the function must return a 0-d tensor, and it gave {found}. Use vjp or jacrev."
             )
         value = run.value()
-        gradients = with_leaves(run.primals, run.pull_back([None], retain_graph=False))
+        # A later backward pass from `aux` may come through the same nodes.
+        gradients = with_leaves(run.primals, run.pull_back([None], retain_graph=has_aux))
         return gradients if isinstance(argnums, tuple) else gradients[0], (
             value,
             run.aux,

@@ -18,6 +18,7 @@ from gradwell.core.autograd.nodes import next_number
 from gradwell.core.autograd.recording import record, record_write
 from gradwell.core.dispatch import Call, apply
 from gradwell.core.emulation import emulator_for
+from gradwell.core.examples import open_levels
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.plans import infer_call, mark_as_view
@@ -75,6 +76,11 @@ class Trace:
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:
         """Record into a block, or go on with one. Its changes to older things are undone on the way out."""
+        if open_levels():
+            raise refusal(
+                "a branch or a loop on a tensor's value can't be captured inside vmap.",
+                "Move it out of the mapped function, or write the branch with gw.where.",
+            )
         outer = self.scope
         scope.swap(self._swap_grad)
         self.scope, scope.is_open = scope, True

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gradwell.core.autograd import engine
+from gradwell.core.autograd.accumulation import call_hook
 from gradwell.core.autograd.nodes import Hook, LeafHooks
 from gradwell.core.autograd.views import follow_base
+from gradwell.core.examples import examples_of
 from gradwell.core.hooks import RemovableHandle
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import attach, method
@@ -42,6 +44,8 @@ def _leaf_hooks(leaf: Tensor) -> LeafHooks:
 def retain_grad(input: Tensor) -> None:
     """Have `backward` fill this tensor's `.grad`, although it isn't a leaf."""
     _require_gradient(input, "retain_grad")
+    if examples_of(input):
+        raise RuntimeError("retain_grad can't be called inside vmap: `.grad` holds one example.")
     if (node := input.grad_fn) is not None:
         node.retained = {**(node.retained or {}), input._output: weakref.ref(input)}
 
@@ -55,7 +59,15 @@ def register_hook(input: Tensor, hook: Hook) -> RemovableHandle:
         return RemovableHandle.add(_leaf_hooks(input).on_gradient, hook)
     if node.hooks is None:
         node.hooks = {}
-    return RemovableHandle.add(node.hooks, (input._output, hook))
+    entry, hooks = (input._output, hook), node.hooks
+    if (examples := examples_of(input)) and examples.whole.requires_grad:  # for gradients taken outside vmap
+
+        def unless_removed(grad: Tensor) -> Tensor:
+            changed = call_hook(hook, grad) if any(each is entry for each in hooks.values()) else None
+            return grad if changed is None else changed
+
+        register_hook(examples.whole, examples.level.on_wholes(unless_removed))
+    return RemovableHandle.add(hooks, entry)
 
 
 @method

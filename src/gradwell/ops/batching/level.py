@@ -7,7 +7,7 @@ batching rule; or else by its definition, whose operations are batched in turn; 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -19,12 +19,13 @@ from gradwell.core.autograd.recording import record, record_write
 from gradwell.core.dispatch import Call, apply, intercepting
 from gradwell.core.emulation import emulator_for
 from gradwell.core.examples import Examples, Level, NeedsOneExample, examples_of, level_of
-from gradwell.core.layout import Layout, strided
+from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.plans import infer_call, mark_as_view
 from gradwell.core.primitive import View
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.core.trees import leaves_of, matching_leaves, with_leaves
+from gradwell.ops.autocasting import autocasting, narrow_products
 from gradwell.ops.batching import unsharing
 from gradwell.ops.batching.calls import BatchedCall, empty_batch, one_by_one
 from gradwell.ops.batching.rules import rule_for
@@ -65,6 +66,17 @@ class Batching(Level):
         return self.whole_of(tensor) if self.maps(tensor) else tensor.expand(self.size, *tensor.shape)
 
     @contextmanager
+    def inside(self) -> Iterator[None]:
+        """Autocast has to change an operation's dtypes before this checks them, so it moves further in."""
+        outer = modes.interceptors
+        modes.interceptors = (*[each for each in outer if each is not narrow_products], self)
+        try:
+            with autocasting(modes.autocast):
+                yield
+        finally:
+            modes.interceptors = outer
+
+    @contextmanager
     def outside(self) -> Iterator[None]:
         active = modes.interceptors
         modes.interceptors = active[: active.index(self)]
@@ -99,7 +111,7 @@ class Batching(Level):
             return results
         if primitive is HOST_READ:
             raise NeedsOneExample
-        with intercepting(self):  # recording may run operations on examples
+        with intercepting(self), autocasting(None):  # recording may run operations on examples
             return self._apply(call)
 
     def _apply(self, call: Call) -> Any:
@@ -168,7 +180,6 @@ class Batching(Level):
             if layout is None:
                 results.append(None)
                 continue
-            layout = strided(layout.shape, layout.strides, whole.dtype, layout.device)
             with self.outside():
                 whole = _laid_out(whole, self.size, layout, any(whole._storage is each for each in taken))
             taken.append(whole._storage)
@@ -224,7 +235,16 @@ class Batching(Level):
         tickets = apply(INTEGER, (ticket, 0, 0), (ticket._layout.resized((self.size, 2), dtypes.int64),))
         return self(replace(call, operands=(self.enter(tickets), *others)))
 
-    # Users' Functions
+    # Users' Functions and hooks
+
+    def on_wholes(self, hook: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        def run(whole: Tensor) -> Tensor:
+            example = self.enter(whole)
+            with self.inside():
+                changed = hook(example)
+            return self.leave(changed)
+
+        return run
 
     def apply_rule(self, rule: Any, inputs: tuple[Any, ...]) -> Any:
         info = SimpleNamespace(batch_size=self.size, randomness=self.randomness)
@@ -279,7 +299,7 @@ class _Bridge(Node):
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
         level = self.level
         examples = [None if grad is None else level.enter(grad) for grad in grads]
-        with intercepting(level):
+        with level.inside():
             found = [
                 gradient.sum_to_size(shape) if need and gradient is not None else None
                 for gradient, need, (shape, _) in zip(
@@ -304,7 +324,8 @@ def _laid_out(whole: Tensor, size: int, layout: Layout, is_shared: bool) -> Tens
     shape, strides = (size, *layout.shape), (layout.span, *layout.strides)
     if whole.shape != shape:
         whole = whole.reshape(shape)
-    if is_shared or any(n != 1 and a != b for n, a, b in zip(shape, strides, whole.stride())):
+    is_elsewhere = any(n != 1 and a != b for n, a, b in zip(shape, strides, whole.stride()))
+    if is_shared or is_elsewhere or whole.dtype is not layout.dtype:
         return empty_batch(whole, size, layout).copy_(whole)
     # Autograd would refuse a later write into a view that was made under `no_grad`.
     return whole if whole._base is None or whole.requires_grad else whole.detach()

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradwell.core.dispatch import intercepting
 from gradwell.core.modes import as_captured, running_eagerly
 from gradwell.core.tensor import Tensor
 from gradwell.core.trees import leaves_of, matching_leaves, outline, with_leaves
@@ -48,7 +47,7 @@ def vmap(
 
             level = Batching(count, randomness)
             examples = [part if dim is None else level.enter(part) for part, dim in zip(parts, dims)]
-            with running_eagerly(), intercepting(level):
+            with running_eagerly(), level.inside():
                 output = as_captured(func)(*with_leaves(args, examples), **kwargs)
             places = _places(output, out_dims)
             pairs = zip(leaves_of(output), places)
