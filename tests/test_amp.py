@@ -17,6 +17,8 @@ CALLS = {
     "layers": lambda m, F, x: F.layer_norm(m.nn.Linear(4, 4)(x), (4,), x[0], x[1]).relu(),
     "conv": lambda m, F, x: m.nn.BatchNorm2d(2)(m.nn.Conv2d(1, 2, 3)(x[None, None])),
     "attention": lambda m, F, x: F.scaled_dot_product_attention(x, x, x @ x),
+    "rnn": lambda m, F, x: m.nn.RNN(4, 4)(x)[0],
+    "inverse": lambda m, F, x: m.linalg.inv(x @ x),
     "residual": lambda m, F, x: x + x @ x,
     "mse": lambda m, F, x: m.nn.MSELoss()(x @ x, x @ x),
     "bce": lambda m, F, x: m.nn.BCELoss()((x @ x).sigmoid(), x.sigmoid()),

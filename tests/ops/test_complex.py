@@ -81,6 +81,37 @@ def test_optimizers_follow_pytorch(name):
     assert_matches(trained(gw), trained(torch))
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.bfloat16])
+def test_a_captured_loop_carries_them_and_an_eager_caller_differentiates_it(dtype):
+    def power(z, count):
+        total = z
+        for _ in range(count):
+            total = total * z
+        return total.abs().sum()
+
+    theirs = torch.tensor([0.5 + 1j, -2j] if dtype.is_complex else [0.5, -2], dtype=dtype, requires_grad=True)
+    ours = to_gradwell(theirs)
+    gw.function(power)(ours, gw.tensor(2)).backward()
+    power(theirs, 2).backward()
+    assert_matches(ours.grad, theirs.grad)
+
+
+def test_gradcheck_sees_a_missing_conjugate():
+    class Square(gw.autograd.Function):
+        @staticmethod
+        def forward(context, z):
+            context.save_for_backward(z)
+            return z * z
+
+        @staticmethod
+        def backward(context, grad):
+            return grad * 2 * context.saved_tensors[0]
+
+    z = gw.tensor([1 + 2j, -0.5j], dtype=gw.complex128, requires_grad=True)
+    assert gw.autograd.gradcheck(lambda z: z * z, z) and gw.autograd.gradgradcheck(lambda z: z * z, z)
+    assert not gw.autograd.gradcheck(Square.apply, z, raise_exception=False)
+
+
 def test_the_sign_of_zero_chooses_the_side_of_a_branch_cut():
     z = torch.complex(torch.tensor([-4.0, -4.0, 0.0]), torch.tensor([0.0, -0.0, 0.0]))
     assert_matches(to_gradwell(z).sqrt(), z.sqrt())

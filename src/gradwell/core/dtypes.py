@@ -123,7 +123,7 @@ class finfo:
         dtype = as_dtype(type or _default).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo needs a floating-point dtype, not {dtype}. Use iinfo for integers.")
-        info = ml_dtypes.finfo(dtype.numpy)
+        info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
         self.dtype, self.bits = dtype.name, info.bits
         self.eps, self.min, self.max = float(info.eps), float(info.min), float(info.max)
         self.tiny = self.smallest_normal = float(info.tiny)

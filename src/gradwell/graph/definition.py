@@ -106,7 +106,7 @@ def placeholder(dtype: DType, shape: Sequence[int | str | None] = (), name: str 
     name = next(each for n in range(len(taken) + 1) if (each := f"{stem}_{n}" if n else stem) not in taken)
     buffer = ir.Buffer(named_layout(spec, name, definition.sizes))
     # A copy, so that a write leaves the feed alone. The optimiser drops it if there is none.
-    made = tensor_on(Cell(buffer, None)).clone().requires_grad_(spec.dtype.is_floating_point)
+    made = tensor_on(Cell(buffer, None)).clone().requires_grad_(spec.dtype.is_differentiable)
     definition.placeholders[buffer] = Placeholder(made, spec, name)
     return made
 
@@ -156,7 +156,7 @@ class Variable(Tensor):
         value = tensor(initial_value, dtype=dtype)
         if isinstance(modes.capture, Definition):
             value = _computed_now(modes.capture, value)
-        made = Tensor._make_subclass(cls, value, trainable and value.is_floating_point())
+        made = Tensor._make_subclass(cls, value, trainable and value.dtype.is_differentiable)
         made.name = name
         return made
 

@@ -80,7 +80,7 @@ def _converted(spec: TensorSpec, name: str, value: Any) -> Tensor:
     if not can_cast(tensor.dtype, spec.dtype) and tensor.numel():
         raise TypeError(f"The input {name!r} must be {spec.dtype.name}, and it holds {tensor.dtype.name}.")
     converted = tensor.to(spec.dtype)
-    if not spec.dtype.is_floating_point and converted is not tensor and (converted != tensor).any():
+    if not spec.dtype.is_differentiable and converted is not tensor and (converted != tensor).any():
         raise ValueError(f"The input {name!r} holds a number that doesn't fit into {spec.dtype.name}.")
     return converted
 

@@ -19,7 +19,7 @@ from gradwell.core.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_NARROW_PRIMITIVES = frozenset({"conv2d", "lstm", "matmul"})
+_NARROW_PRIMITIVES = frozenset({"conv2d", "lstm", "matmul", "recur"})
 
 # fmt: off
 _NARROW = frozenset({

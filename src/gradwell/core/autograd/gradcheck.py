@@ -15,6 +15,7 @@ from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.ops.checks import unsupported
 from gradwell.ops.interchange import as_array
+from gradwell.ops.reinterpreting import view_as_real
 
 
 class GradcheckError(RuntimeError):
@@ -25,19 +26,25 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, tuple | list) else [values]
 
 
+def _real(tensor: Tensor) -> Tensor:
+    """A complex number counts as two real ones."""
+    return view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 def _float_results(func: Callable[..., Any], inputs: Sequence[Any]) -> list[Tensor]:
-    return [each for each in _listed(func(*inputs)) if isinstance(each, Tensor) and each.is_floating_point()]
+    tensors = [_real(each) for each in _listed(func(*inputs)) if isinstance(each, Tensor)]
+    return [each for each in tensors if each.is_floating_point()]
 
 
 def _flat(tensors: Sequence[Tensor]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(as_array(tensor).ravel() for tensor in tensors)])
+    return np.concatenate([np.zeros(0), *(as_array(_real(tensor)).ravel() for tensor in tensors)])
 
 
 def _numerical_jacobian(
     func: Callable[..., Any], inputs: Sequence[Any], varied: Tensor, eps: float
 ) -> np.ndarray:
     """A row for each element of the results, and a column for each element of `varied`."""
-    array, columns = as_array(varied), []
+    array, columns = as_array(_real(varied)), []
     for index in np.ndindex(array.shape):
         original, sides = array[index], []
         try:
@@ -51,7 +58,7 @@ def _numerical_jacobian(
 
 
 def _analytical_jacobian(results: Sequence[Tensor], variables: Sequence[Tensor]) -> np.ndarray:
-    rows, width = [], sum(variable.numel() for variable in variables)
+    rows, width = [], sum(_real(variable).numel() for variable in variables)
     for result in results:
         for index in np.ndindex(tuple(result.shape)):
             seed = result.new_zeros(result.shape)
@@ -94,16 +101,16 @@ def gradcheck(
         raise ValueError(
             "gradcheck expects at least one input tensor to require gradient, but none of them do."
         )
-    if any(each.dtype is not float64 for each in varied.values()):
+    if any(each.dtype.to_real() is not float64 for each in varied.values()):
         warn("gradcheck is made for float64 inputs, and is likely to fail with less.")
     results, variables = _float_results(func, inputs), list(varied.values())
     jacobian, again = (_analytical_jacobian(results, variables) for _ in range(2))
     problems = []
     if not np.allclose(jacobian, again, 0, nondet_tol, equal_nan=True):
         problems.append("Backward is not reentrant: two passes gave different gradients.")
-    ends = itertools.accumulate(variable.numel() for variable in variables)
+    ends = itertools.accumulate(_real(variable).numel() for variable in variables)
     for (position, variable), end in zip(varied.items(), ends):
-        analytical = jacobian[:, end - variable.numel() : end]
+        analytical = jacobian[:, end - _real(variable).numel() : end]
         numerical = _numerical_jacobian(func, inputs, variable, eps).reshape(analytical.shape)
         if not np.allclose(analytical, numerical, rtol, atol):
             problems.append(
@@ -132,7 +139,7 @@ def gradgradcheck(
         ]
 
     def gradient(*arguments: Any) -> tuple[Tensor, ...]:
-        own, seeds = arguments[: len(inputs)], arguments[len(inputs) :]
+        own, seeds = arguments[: len(inputs)], [*map(_real, arguments[len(inputs) :])]
         results = [each for each in _float_results(func, own) if each.requires_grad]
         variables = [each for each in own if isinstance(each, Tensor) and each.requires_grad]
         return grad(results, variables, seeds, create_graph=True, materialize_grads=True)
