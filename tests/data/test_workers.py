@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -72,6 +73,23 @@ def test_large_values_of_any_kind_arrive_whole():
         (type(each), each.tolist()) for each in sent
     ]
     assert text == "x" * 10**6 and received[3].requires_grad
+
+
+def test_a_default_timeout_for_sockets_changes_nothing():
+    socket.setdefaulttimeout(30)
+    try:
+        assert [label for _, label in loader(Calling(sources.image, 20))] == list(range(20))
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+@pytest.mark.parametrize("dtype", [gw.bool, gw.bfloat16, gw.complex64], ids=str)
+def test_dtypes_that_buffers_treat_apart(dtype):
+    examples = [gw.from_numpy(np.ones(size, dtype.numpy)) for size in (2, 40_000)]
+    assert [(each.dtype, each.tolist()) for each in loader(examples)] == [
+        (dtype, [1] * 2),
+        (dtype, [1] * 40_000),
+    ]
 
 
 def test_long_requests_do_not_deadlock():
@@ -180,6 +198,8 @@ def test_workers_end_quietly_with_their_parent(tmp_path, ending):
     assert (result.stdout, result.stderr) == ("0\n", "")
 
 
-def test_a_script_without_a_main_guard_raises(tmp_path):
+def test_a_script_without_a_main_guard_raises(tmp_path, sweep):
+    if not sweep:
+        pytest.skip("needs --sweep")
     result = run_script(tmp_path, "num_workers=1, multiprocessing_context='spawn'", "")
     assert "__main__" in result.stderr and "exited unexpectedly" in result.stderr

@@ -149,6 +149,14 @@ def test_every_truncation_is_refused(zipped):
             load(contents[:length])
 
 
+@both_formats
+def test_a_file_that_was_copied_as_text_is_refused(zipped):
+    contents = saved({"w": torch.arange(20)}, zipped)
+    for mangled in (contents.replace(b"\n", b"\r\n"), contents.decode("latin-1").encode("utf-8-sig")):
+        with pytest.raises(CheckpointError, match=r"damaged|asks for"):
+            load(mangled)
+
+
 def test_a_damaged_archive_is_refused_or_gives_the_same_values(tmp_path):
     contents, choose = saved({"w": torch.arange(3.0)}), random.Random(0)
     for _ in range(400):

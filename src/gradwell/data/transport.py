@@ -6,13 +6,14 @@ descriptor follows a short message. The loader's tensors and arrays are then vie
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import pickle
+import socket
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -40,7 +41,7 @@ class _Pickler(pickle.Pickler):
         layout = value._layout.like()
         order = sorted(range(layout.ndim), key=lambda dim: -layout.strides[dim])
         data = as_array(value, announces=False).transpose(order).ravel().view(np.uint8)
-        memory = pickle.PickleBuffer(np.require(data, requirements="W"))
+        memory = pickle.PickleBuffer(np.require(data, requirements="W").data)
         arguments = type(value), memory, layout.shape, layout.strides, layout.dtype, value.requires_grad
         return _on_segment, arguments, vars(value) or None
 
@@ -88,24 +89,37 @@ def pack(value: Any) -> Parcel:
         return Parcel([], spans, os.dup(file.fileno()))
 
 
-def send(connection: Connection, label: Any, parcel: Parcel) -> None:
-    try:
-        connection.send((label, parcel.parts, parcel.spans))
-        if parcel.descriptor is not None:
-            reduction.send_handle(connection, parcel.descriptor, os.getppid())
-    finally:
-        if parcel.descriptor is not None:
+def _socket_of(connection: Connection) -> socket.socket:
+    twin = socket.socket(fileno=os.dup(connection.fileno()))
+    twin.setblocking(True)  # after `socket.setdefaulttimeout`, making it has unblocked the connection too
+    return twin
+
+
+class Sender:
+    """Make it before another thread reads the connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.socket = _socket_of(connection) if segments.IS_AVAILABLE else None
+
+    def send(self, label: Any, parcel: Parcel) -> None:
+        self.connection.send((label, parcel.parts, parcel.spans))
+        if self.socket and parcel.descriptor is not None:
+            socket.send_fds(self.socket, [b"."], [parcel.descriptor])
             os.close(parcel.descriptor)
 
 
 def receive(connection: Connection) -> tuple[Any, Parcel]:
     label, parts, spans = connection.recv()
     if spans:
-        descriptor = reduction.recv_handle(connection)
+        with _socket_of(connection) as twin:
+            message, descriptors, _, _ = socket.recv_fds(twin, 1, 1)
+        if not descriptors:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE)) if message else EOFError
         try:
-            memory = segments.Segment(descriptor, keeps=False).array()
+            memory = segments.Segment(descriptors[0], keeps=False).array()
         finally:
-            os.close(descriptor)
+            os.close(descriptors[0])
         parts = [memory[start:end] for start, end in spans]
     return label, Parcel(parts, spans)
 
@@ -130,7 +144,8 @@ class Failure:
             error = cls.__new__(cls, *(arguments or ()))
             error.args = arguments or (self.text,)
             vars(error).update(attributes or {})
-        if type(error).__str__ is BaseException.__str__ and error.args in ((), (self.text,)):
+        show: object = type(error).__str__
+        if show is BaseException.__str__ and error.args in ((), (self.text,)):
             error.args = (f"{self.text}\n\n{self.origin}".lstrip(),)
         else:
             error.add_note(self.origin)

@@ -114,12 +114,13 @@ def serve(connection: Connection, job: Job | None, number: int, count: int) -> N
     set_num_threads(1)
     with suppress(EOFError, ConnectionError):
         worker = _Worker(job or connection.recv_bytes(), number, count)
+        sender = transport.Sender(connection)
         inbox = _Inbox(connection)
         try:
             while request := inbox.requests.get():
                 if (epoch := request[0]) == inbox.latest:
                     outcome, parcel = worker.answer(*request)
-                    transport.send(connection, (epoch, outcome), parcel)
+                    sender.send((epoch, outcome), parcel)
         finally:
             if isinstance(worker.job, Job):
                 worker.job.fetcher.stream = None  # which runs a generator's `finally` and `with` blocks

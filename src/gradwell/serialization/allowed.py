@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import pkgutil
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
@@ -100,16 +101,14 @@ def _own(name: str) -> Any:
 def name_for(value: Any) -> str | None:
     """What a file calls a class or a function, if `find` can give it back."""
     name = _full_name(value)
-    if name.startswith("gradwell."):
-        for each in (*(f"{home}.{value.__name__}" for home in _PUBLIC_HOMES), name):
-            if _own(each) is value:
-                return each
-    try:
-        return name if pkgutil.resolve_name(f"{value.__module__}:{value.__qualname__}") is value else None
-    except (ImportError, AttributeError, ValueError):
-        # A class that a function defines can still be listed. One lambda's name is another's too.
-        is_local = "<locals>" in name and not name.startswith("gradwell.") and not name.endswith(">")
-        return name if is_local else None
+    if not name.startswith("gradwell."):
+        # A lambda's name is another's too, and a built-in method's doesn't say whose it is.
+        return None if name.endswith(">") or value.__module__ is None else name
+    for each in (*(f"{home}.{value.__name__}" for home in _PUBLIC_HOMES), name):
+        if _own(each) is value:
+            return each
+    # Such as `Generator`, which a caller can list, and not a class that was made at run time.
+    return name if vars(sys.modules[value.__module__]).get(value.__qualname__) is value else None
 
 
 def find(name: str) -> Any:

@@ -25,7 +25,8 @@ def take_apart(value: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
     if cls is object or isinstance(value, Tensor | np.ndarray) or not (name := allowed.name_for(cls)):
         return None
     try:
-        make, arguments, state, items, pairs = (*value.__reduce_ex__(_PICKLE_PROTOCOL), None, None, None)[:5]
+        parts: Any = (*value.__reduce_ex__(_PICKLE_PROTOCOL), None, None, None)
+        make, arguments, state, items, pairs = parts[:5]
     except (TypeError, ValueError):
         return None
     if make is not cls and not (make is _NEW and arguments[0] is cls):
