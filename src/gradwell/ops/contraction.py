@@ -152,11 +152,19 @@ def _best_pair(terms: Sequence[_Term], output: Ints, sizes: Mapping[int, int]) -
     return min(itertools.combinations(range(len(terms)), 2), key=cost) if len(terms) > 2 else (0, 1)
 
 
+def _sums_one_alone(terms: Sequence[_Term], output: Ints, sizes: Mapping[int, int]) -> bool:
+    """Whether PyTorch would call `sum` on an operand, which makes integers int64."""
+    lone = [x for at, term in enumerate(terms) for x in term.labels if x not in _wanted(terms, output, at)]
+    return any(len(terms) == 1 or sizes[each] != 1 for each in lone)
+
+
 def contracted(operands: Sequence[Tensor], inputs: Sequence[Ints], output: Ints) -> Tensor:
     """`einsum`, with a tuple of labels for each operand and for the result."""
     terms = list(map(_on_diagonals, operands, inputs))
     sizes = _sizes(terms)
     terms = [_reduced(term, sizes, sizes) for term in terms]
+    if not any(each.dtype.is_differentiable for each in operands) and _sums_one_alone(terms, output, sizes):
+        terms = [_Term(tensor.long(), labels) for tensor, labels in terms]
     terms = [_reduced(term, _wanted(terms, output, at), sizes) for at, term in enumerate(terms)]
     while len(terms) > 1:
         first, second = _best_pair(terms, output, sizes)

@@ -47,7 +47,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) ->
     first = tuple(range(a.ndim))
     second = tuple(left[right.index(dim)] if dim in right else a.ndim + dim for dim in range(b.ndim))
     kept = tuple(each for each in (*first, *second) if each not in left)
-    return deliver(contracted((a, b), (first, second), kept), out)
+    return deliver(contracted((a, b), (first, second), kept).to(a.dtype), out)
 
 
 @method
