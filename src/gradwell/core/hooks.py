@@ -18,6 +18,8 @@ class RemovableHandle:
     @classmethod
     def add(cls, table: dict[int, Any], hook: Any) -> RemovableHandle:
         handle = cls(table)
+        while handle.id in table:  # an unpickled table has another process's numbers
+            handle = cls(table)
         table[handle.id] = hook
         return handle
 

@@ -2,6 +2,7 @@
 
 from gradwell.nn.implicit_softmax import log_softmax as log_softmax
 from gradwell.nn.implicit_softmax import softmax as softmax
+from gradwell.nn.implicit_softmax import softmin as softmin
 from gradwell.ops import attach as _attach
 from gradwell.ops.activations import celu as celu
 from gradwell.ops.activations import celu_ as celu_
@@ -29,13 +30,18 @@ from gradwell.ops.activations import softsign as softsign
 from gradwell.ops.activations import threshold as threshold
 from gradwell.ops.activations import threshold_ as threshold_
 from gradwell.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from gradwell.ops.bags import embedding_bag as embedding_bag
 from gradwell.ops.classification import cross_entropy as cross_entropy
+from gradwell.ops.classification import linear_cross_entropy as linear_cross_entropy
 from gradwell.ops.classification import nll_loss as nll_loss
 from gradwell.ops.convolution import conv2d as conv2d
+from gradwell.ops.ctc import ctc_loss as ctc_loss
 from gradwell.ops.dropout import dropout as dropout
 from gradwell.ops.dropout import dropout2d as dropout2d
 from gradwell.ops.gathering import embedding as embedding
 from gradwell.ops.gathering import one_hot as one_hot
+from gradwell.ops.likelihood_losses import gaussian_nll_loss as gaussian_nll_loss
+from gradwell.ops.likelihood_losses import poisson_nll_loss as poisson_nll_loss
 from gradwell.ops.losses import binary_cross_entropy as binary_cross_entropy
 from gradwell.ops.losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
 from gradwell.ops.losses import cosine_similarity as cosine_similarity
@@ -44,6 +50,15 @@ from gradwell.ops.losses import kl_div as kl_div
 from gradwell.ops.losses import l1_loss as l1_loss
 from gradwell.ops.losses import mse_loss as mse_loss
 from gradwell.ops.losses import smooth_l1_loss as smooth_l1_loss
+from gradwell.ops.margin_losses import cosine_embedding_loss as cosine_embedding_loss
+from gradwell.ops.margin_losses import hinge_embedding_loss as hinge_embedding_loss
+from gradwell.ops.margin_losses import margin_ranking_loss as margin_ranking_loss
+from gradwell.ops.margin_losses import multi_margin_loss as multi_margin_loss
+from gradwell.ops.margin_losses import multilabel_margin_loss as multilabel_margin_loss
+from gradwell.ops.margin_losses import multilabel_soft_margin_loss as multilabel_soft_margin_loss
+from gradwell.ops.margin_losses import soft_margin_loss as soft_margin_loss
+from gradwell.ops.margin_losses import triplet_margin_loss as triplet_margin_loss
+from gradwell.ops.margin_losses import triplet_margin_with_distance_loss as triplet_margin_with_distance_loss
 from gradwell.ops.maths import sigmoid as sigmoid
 from gradwell.ops.maths import tanh as tanh
 from gradwell.ops.matmul import linear as linear
@@ -52,6 +67,9 @@ from gradwell.ops.normalization import batch_norm as batch_norm
 from gradwell.ops.normalization import layer_norm as layer_norm
 from gradwell.ops.normalization import normalize as normalize
 from gradwell.ops.padding import pad as pad
+from gradwell.ops.pairwise import bilinear as bilinear
+from gradwell.ops.pairwise import pairwise_distance as pairwise_distance
+from gradwell.ops.pairwise import pdist as pdist
 from gradwell.ops.pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
 from gradwell.ops.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
 from gradwell.ops.pooling import adaptive_max_pool1d as adaptive_max_pool1d
@@ -60,5 +78,11 @@ from gradwell.ops.pooling import avg_pool1d as avg_pool1d
 from gradwell.ops.pooling import avg_pool2d as avg_pool2d
 from gradwell.ops.pooling import max_pool1d as max_pool1d
 from gradwell.ops.pooling import max_pool2d as max_pool2d
+from gradwell.ops.random_activations import gumbel_softmax as gumbel_softmax
+from gradwell.ops.random_activations import rrelu as rrelu
+from gradwell.ops.random_activations import rrelu_ as rrelu_
+from gradwell.ops.shrinkage import hardshrink as hardshrink
+from gradwell.ops.shrinkage import softshrink as softshrink
+from gradwell.ops.shrinkage import tanhshrink as tanhshrink
 
 _attach.explain_non_tensors(globals())

@@ -31,3 +31,10 @@ def log_softmax(
 ) -> Tensor:
     """The logarithm of `softmax`, accurate where that would round to zero."""
     return _log_softmax(input, _class_dim(input) if dim is None else dim, dtype)
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
+) -> Tensor:
+    """`softmax(-input)`."""
+    return softmax(-input, dim, dtype=dtype)

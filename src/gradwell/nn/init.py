@@ -14,8 +14,9 @@ from gradwell.ops.creation import empty, empty_like, ones_like
 from gradwell.ops.interchange import as_array, from_numpy
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
-    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
+    "ones_", "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_",
+    "zeros_",
 ]  # fmt: skip
 
 # In deviations from the mean. Further out, erf is too near 1 to be inverted accurately.
@@ -137,11 +138,15 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> 
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
     if mode.lower() not in fans:
         raise ValueError(f"Mode {mode!r} not supported, please use 'fan_in' or 'fan_out'.")
-    return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode.lower()] or 1)
+    return fans[mode.lower()]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(_calculate_correct_fan(tensor, mode) or 1)
 
 
 def kaiming_uniform_(
@@ -182,3 +187,32 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     q *= np.where(r.diagonal() < 0, -gain, gain)  # fixing the signs makes every such matrix equally likely
     with no_grad():
         return tensor.copy_(from_numpy((q if rows >= columns else q.T).reshape(tensor.shape)))
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that each group passes on as many of its input channels as it can."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ValueError(
+            f"dirac_ needs 3 to 5 dimensions and {groups} equal groups, not {tuple(tensor.shape)}."
+        )
+    centres = zeros_(tensor).detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
+    for group in centres.chunk(groups):
+        eye_(group)
+    return tensor
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Draw a matrix from a normal distribution, and zero the share `sparsity` of each column."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_ needs 2 dimensions, and the shape is {tuple(tensor.shape)}.")
+    shuffled = uniform_(empty_like(tensor, dtype=float64), generator=generator).argsort(0)
+    with no_grad():
+        return normal_(tensor, 0.0, std, generator).scatter_(
+            0, shuffled[: math.ceil(sparsity * len(tensor))], 0
+        )
+
+
+# PyTorch's earlier names, which older programs still call.
+constant, dirac, eye, normal, orthogonal = constant_, dirac_, eye_, normal_, orthogonal_
+sparse, uniform, xavier_normal, xavier_uniform = sparse_, uniform_, xavier_normal_, xavier_uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_

@@ -38,10 +38,12 @@ from gradwell.ops.matmul import *
 from gradwell.ops.matrix_methods import *
 from gradwell.ops.normalization import *
 from gradwell.ops.order_statistics import *
+from gradwell.ops.pairwise import *
 from gradwell.ops.pooling import *
 from gradwell.ops.printing import *
 from gradwell.ops.products import *
 from gradwell.ops.random import *
+from gradwell.ops.random_activations import *
 from gradwell.ops.random_counts import *
 from gradwell.ops.ranges import *
 from gradwell.ops.rearranging import *
@@ -54,6 +56,7 @@ from gradwell.ops.resizing import *
 from gradwell.ops.scans import *
 from gradwell.ops.scattering import *
 from gradwell.ops.searching import *
+from gradwell.ops.shrinkage import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
 from gradwell.ops.special_functions import *

@@ -1,9 +1,11 @@
 """`Module` and the layers, one family a file. A file's `__all__` is what `gradwell.nn` exports from it."""
 
 from gradwell.nn.modules.activation import *
+from gradwell.nn.modules.adaptive import *
 from gradwell.nn.modules.batchnorm import *
 from gradwell.nn.modules.container import *
 from gradwell.nn.modules.conv import *
+from gradwell.nn.modules.distance import *
 from gradwell.nn.modules.dropout import *
 from gradwell.nn.modules.flatten import *
 from gradwell.nn.modules.linear import *

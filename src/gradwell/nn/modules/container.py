@@ -133,6 +133,9 @@ class Sequential(_ModuleSequence):
 
     __rmul__ = __mul__
 
+    def __imul__(self, count: int) -> Self:
+        return self.extend(list(self * count)[len(self) :])
+
     def forward(self, input: Any) -> Any:
         for module in self:
             input = module(input)
@@ -322,6 +325,16 @@ class ParameterDict(Module):
 
     def copy(self) -> ParameterDict:
         return ParameterDict(self.items())
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict((key, default) for key in keys)
+
+    def __or__(self, other: Pairs) -> ParameterDict:
+        return self.copy().__ior__(other)
+
+    def __ior__(self, other: Pairs) -> Self:
+        self.update(other)
+        return self
 
     def update(self, parameters: Pairs) -> None:
         pairs = _pairs(parameters)

@@ -1,13 +1,37 @@
 """How `module.weight` finds what is kept in `module._parameters["weight"]`.
 
-The three tables are the only place where members are kept, so code may write to them directly.
+The three tables are the only place where members are kept, so code may write to them directly. A name can
+also be derived: computed from members at each read, like a normalised weight.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 TABLES = ("_parameters", "_buffers", "_modules")
+DERIVED = "_derived"  # a fourth table, of rules, which only a module that has some carries
+
+
+class Derivation(Protocol):
+    def read(self, module: Any) -> Any: ...
+    def write(self, module: Any, value: Any) -> None: ...
+
+
+def derivation_of(module: Any, name: str) -> Derivation | None:
+    return module.__dict__.get(DERIVED, {}).get(name)
+
+
+def derive(module: Any, name: str, rule: Derivation) -> None:
+    """Put a rule in the place of any member of this name."""
+    module._free_name(name, None)
+    module.__dict__.setdefault(DERIVED, {})[name] = rule
+
+
+def underive(module: Any, name: str, *sources: str) -> None:
+    """Remove a rule, and the members that only it needed."""
+    del module.__dict__[DERIVED][name]
+    for source in sources:
+        delattr(module, source)
 
 
 def find_member(module: Any, name: str) -> Any:
@@ -16,6 +40,8 @@ def find_member(module: Any, name: str) -> Any:
     for table in TABLES:
         if name in attributes.get(table, ()):
             return attributes[table][name]
+    if name in attributes.get(DERIVED, ()):
+        return attributes[DERIVED][name].read(module)
     # Fails as the ordinary lookup did, which for a property is with its own error.
     return object.__getattribute__(module, name)
 
@@ -57,5 +83,7 @@ def visible_names(module: Any) -> list[str]:
     """`Module.__dir__`."""
     classes = type(module).__mro__
     names = {name for cls in classes for name, each in vars(cls).items() if not isinstance(each, Shortcut)}
-    members = [name for table in TABLES for name in vars(module).get(table, ()) if name.isidentifier()]
+    members = [
+        name for table in (*TABLES, DERIVED) for name in vars(module).get(table, ()) if name.isidentifier()
+    ]
     return sorted({*names, *vars(module), *members})

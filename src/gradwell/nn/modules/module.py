@@ -16,7 +16,14 @@ from gradwell.core.modes import modes, no_grad
 from gradwell.core.shapes import MemoryFormat, preserve_format
 from gradwell.core.tensor import Tensor
 from gradwell.nn.modules.calling import CALL_HOOK_TABLES, Hookable
-from gradwell.nn.modules.members import TABLES, add_shortcut, find_member, remove_shortcuts, visible_names
+from gradwell.nn.modules.members import (
+    DERIVED,
+    TABLES,
+    add_shortcut,
+    find_member,
+    remove_shortcuts,
+    visible_names,
+)
 from gradwell.nn.modules.state import STATE_HOOK_TABLES, Stateful
 from gradwell.nn.parameter import Buffer, Parameter
 from gradwell.ops.copying import parse_to
@@ -79,7 +86,9 @@ class Module(Hookable, Stateful):
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = self.__dict__
-        if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
+        if name in attributes.get(DERIVED, ()):
+            attributes[DERIVED][name].write(self, value)
+        elif isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
             if isinstance(value, Parameter):
                 self._free_name(name, "_parameters")
             self.register_parameter(name, value)
@@ -102,6 +111,10 @@ class Module(Hookable, Stateful):
             self._free_name(name, None)
         else:
             super().__delattr__(name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What `pickle` and `copy` would do without it. Subclasses extend it."""
+        self.__dict__.update(state)
 
     def _table(self, table: str, name: str) -> dict[str, Any]:
         if table not in self.__dict__:

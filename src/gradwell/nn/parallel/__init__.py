@@ -1,0 +1,3 @@
+"""Running one model on several devices."""
+
+from gradwell.nn.parallel.data_parallel import DataParallel as DataParallel
