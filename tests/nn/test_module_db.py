@@ -73,8 +73,8 @@ def flattened(results):
 def check_sample(info, sample, training):
     made, given, leaves = sample.constructor_input, sample.forward_input, []
     arguments, keywords = translate((made.args, made.kwargs), [])
-    theirs = info.module_cls(*made.args, **made.kwargs).train(training)
-    ours = getattr(gw.nn, info.module_cls.__name__)(*arguments, **keywords).train(training)
+    theirs = info.module_cls(*made.args, **made.kwargs).float().train(training)
+    ours = getattr(gw.nn, info.module_cls.__name__)(*arguments, **keywords).float().train(training)
     arguments, keywords = translate((given.args, given.kwargs), leaves)
     if info.is_lazy:
         theirs(*given.args, **given.kwargs), ours(*arguments, **keywords)

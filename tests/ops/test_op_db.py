@@ -26,6 +26,7 @@ from tests.oracle import assert_matches, to_numpy
 UNPREDICTABLE = (
     "empty", "new_empty", "rand", "normal", "uniform", "bernoulli", "multinomial", "exponential",
     "cauchy", "geometric", "log_normal", "nn.functional.dropout",
+    "nn.functional.alpha_dropout", "nn.functional.feature_alpha_dropout",
 )  # fmt: skip
 
 
@@ -169,7 +170,11 @@ def check_sample(info, sample):
     expected = info.op(sample.input, *sample.args, **sample.kwargs)
     convert([each.dtype for each in listed(expected) if isinstance(each, torch.Tensor)], [])
     actual = ours(*arguments, **keywords)
-    if info.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p"):
+    if "fractional_max_pool" in info.name and sample.kwargs.get("_random_samples") is None:
+        assert [tuple(each.shape) for each in listed(actual)] == [
+            tuple(each.shape) for each in listed(expected)
+        ]
+    elif info.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p"):
         assert (actual.shape, actual.dtype) == convert((expected.shape, expected.dtype), [])
     elif (
         info.name in ("sort", "argsort", "topk")

@@ -1,4 +1,7 @@
-"""Layer normalisation of the rows of a contiguous matrix. A row comes from memory just once."""
+"""Layer normalisation of the rows of a contiguous matrix. A row comes from memory just once.
+
+Without `means`, the rows aren't centred, which is RMS normalisation.
+"""
 
 from gradwell.compiler.language import Buffer, Number, fma, lanes, scratch, tasks
 from gradwell.compiler.maths import sqrt
@@ -20,17 +23,20 @@ def layer_norm(
     bias: Buffer | None,
     eps: Number,
     out: Buffer,
-    means: Buffer,
+    means: Buffer | None,
     scales: Buffer,
     lines: Lines,
 ) -> None:
     def work(line: Line) -> None:
         values = line.near(x)
-        origin = values.get(0)  # summing the distances from it makes a constant row's mean exact
-        mean = origin + line.total(x.dtype, lambda k: values.get(k) - origin) / line.length
+        mean = x.dtype(0)
+        if means is not None:
+            origin = values.get(0)  # summing the distances from it makes a constant row's mean exact
+            mean = origin + line.total(x.dtype, lambda k: values.get(k) - origin) / line.length
+            means[line.number] = mean
         squares = line.total(x.dtype, lambda k: (values.get(k) - mean) * (values.get(k) - mean))
         scale = 1 / sqrt(squares / line.length + eps)
-        means[line.number], scales[line.number] = mean, scale
+        scales[line.number] = scale
 
         def normalized(k: int) -> Number:
             value = (values.get(k) - mean) * scale
@@ -47,7 +53,7 @@ def layer_norm_backward(
     grad: Buffer,
     x: Buffer,
     weight: Buffer | None,
-    means: Buffer,
+    means: Buffer | None,
     scales: Buffer,
     eps: Number,
     grad_x: Buffer | None,
@@ -63,7 +69,8 @@ def layer_norm_backward(
     partials = scratch(x.dtype, 2 * parts * length if has_sums else 0)
 
     def process(row: int, weight_sums: Buffer, bias_sums: Buffer) -> None:
-        grads, values, mean, scale = grad + row * length, x + row * length, means[row], scales[row]
+        grads, values, scale = grad + row * length, x + row * length, scales[row]
+        mean = x.dtype(0) if means is None else means[row]
         total, product = x.dtype(0), x.dtype(0)
         for k in lanes(length, vectors=4):
             normalized, incoming = (values[k] - mean) * scale, grads[k]
@@ -76,7 +83,7 @@ def layer_norm_backward(
                     bias_sums[k] + incoming,
                 )
         if grad_x is not None:
-            shift, slope = total / length, product / length * scale
+            shift, slope = x.dtype(0) if means is None else total / length, product / length * scale
             for k in lanes(length, vectors=2):
                 weighted = grads[k] if weight is None else grads[k] * weight[k]
                 grad_x[row * length + k] = fma(mean - values[k], slope, weighted - shift) * scale

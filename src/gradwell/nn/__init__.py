@@ -9,3 +9,5 @@ from gradwell.nn.modules import *
 from gradwell.nn.parallel import DataParallel as DataParallel
 from gradwell.nn.parameter import Buffer as Buffer
 from gradwell.nn.parameter import Parameter as Parameter
+from gradwell.nn.parameter import UninitializedBuffer as UninitializedBuffer
+from gradwell.nn.parameter import UninitializedParameter as UninitializedParameter

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn, Self
 
+from gradwell.core.devices import DeviceLike
+from gradwell.core.dtypes import DType
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import empty
@@ -48,3 +51,62 @@ class Buffer(Tensor):
 
     def __repr__(self, *_: Any) -> str:
         return repr(self.detach().requires_grad_(self.requires_grad))
+
+
+class UninitializedTensorMixin(Tensor):
+    """A tensor whose shape isn't known yet. It has a dtype and a device, and can be given to an optimiser."""
+
+    cls_to_become: ClassVar[type[Any]]
+
+    def materialize(
+        self, shape: Sequence[int], device: DeviceLike | None = None, dtype: DType | None = None
+    ) -> None:
+        """Become an ordinary tensor of this shape, with arbitrary values. It stays the same object."""
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become
+
+    def _explanation(self) -> str:
+        return f"An {type(self).__name__} has no shape yet. Call its module once, or load a state dict."
+
+    @property
+    def shape(self) -> NoReturn:
+        raise RuntimeError(self._explanation())
+
+    def numel(self) -> NoReturn:
+        raise ValueError(self._explanation())
+
+    def __repr__(self, *_: Any) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A lazy layer's parameter, until the first input gives it a shape."""
+
+    cls_to_become = Parameter
+
+    def __new__(
+        cls, requires_grad: bool = True, device: DeviceLike | None = None, dtype: DType | None = None
+    ) -> Self:
+        return Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A lazy layer's buffer, until the first input gives it a shape."""
+
+    cls_to_become = Buffer
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        persistent: bool = True,
+    ) -> Self:
+        buffer = Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)
+        buffer.persistent = persistent
+        return buffer
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether this is a parameter or a buffer that has no shape yet."""
+    return isinstance(param, UninitializedTensorMixin)

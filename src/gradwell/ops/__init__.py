@@ -17,7 +17,7 @@ from gradwell.ops.calculus import *
 from gradwell.ops.comparison import *
 from gradwell.ops.complex_parts import *
 from gradwell.ops.contraction import *
-from gradwell.ops.convolution import *
+from gradwell.ops.convolution_forms import *
 from gradwell.ops.coordinates import *
 from gradwell.ops.copying import *
 from gradwell.ops.covariance import *
@@ -26,6 +26,8 @@ from gradwell.ops.distinct import *
 from gradwell.ops.extremes import *
 from gradwell.ops.gathering import *
 from gradwell.ops.generators import *
+from gradwell.ops.grid_sampling import *
+from gradwell.ops.group_normalization import *
 from gradwell.ops.histograms import *
 from gradwell.ops.indexing import *
 from gradwell.ops.interchange import *
@@ -38,8 +40,10 @@ from gradwell.ops.matmul import *
 from gradwell.ops.matrix_methods import *
 from gradwell.ops.normalization import *
 from gradwell.ops.order_statistics import *
+from gradwell.ops.padding import *
 from gradwell.ops.pairwise import *
 from gradwell.ops.pooling import *
+from gradwell.ops.pooling_forms import *
 from gradwell.ops.printing import *
 from gradwell.ops.products import *
 from gradwell.ops.random import *
@@ -53,10 +57,12 @@ from gradwell.ops.reductions import *
 from gradwell.ops.reinterpreting import *
 from gradwell.ops.representation import *
 from gradwell.ops.resizing import *
+from gradwell.ops.rms_normalization import *
 from gradwell.ops.scans import *
 from gradwell.ops.scattering import *
 from gradwell.ops.searching import *
 from gradwell.ops.shrinkage import *
+from gradwell.ops.shuffles import *
 from gradwell.ops.softmax import *
 from gradwell.ops.sorting import *
 from gradwell.ops.special_functions import *

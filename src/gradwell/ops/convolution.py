@@ -1,6 +1,6 @@
-"""Two-dimensional convolution.
+"""The two-dimensional primitives of convolution. `convolution_forms.py` has the public functions.
 
-It is three primitives: the convolution and its two gradients. Each is linear in both of its operands, and its
+There are three: the convolution and its two gradients. Each is linear in both of its operands, and its
 derivatives are the other two, which gives every order.
 """
 
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradwell.core.dispatch import apply
@@ -21,8 +20,6 @@ from gradwell.kernels.convolution.launches import Convolution, Operand, Pair
 from gradwell.ops.checks import require_floats
 from gradwell.ops.copying import launch_copy
 from gradwell.runtime.launch import Given, Launch
-
-__all__ = ["conv2d"]
 
 # A task copies all the pixels that one step of the filters passes over, skipped ones and padding included.
 _MOST_PIXELS_IN_A_STEP = 1 << 22
@@ -39,30 +36,34 @@ class Sliding(NamedTuple):
     groups: int
 
 
-def _check_channels(input: Layout, weight: Layout, bias: Layout | None, groups: int) -> None:
-    filters, channels = weight.shape[:2]
+def check_channels(
+    name: str, input: Layout, weight: Layout, bias: Layout | None, groups: int, transposed: bool = False
+) -> None:
+    """For any number of spatial dimensions. A transposed convolution's weight has its inputs first."""
+    require_floats(name, input, weight, bias)
+    first, second = weight.shape[:2]
+    channels, filters = (first, second * groups) if transposed else (second * groups, first)
     if not weight.numel:
-        raise RuntimeError(f"conv2d: the weight can't be empty, and its shape is {weight.shape}.")
-    if filters % groups:
+        raise RuntimeError(f"{name}: the weight can't be empty, and its shape is {weight.shape}.")
+    if first % groups:
         raise RuntimeError(
-            f"conv2d: the {filters} filters of the weight {weight.shape} don't divide into {groups} groups."
+            f"{name}: the {first} filters of the weight {weight.shape} don't divide into {groups} groups."
         )
-    if input.shape[1] != channels * groups:
+    if input.shape[1] != channels:
         raise RuntimeError(
-            f"conv2d: with groups={groups}, the weight {weight.shape} needs {channels * groups} channels, "
+            f"{name}: with groups={groups}, the weight {weight.shape} needs {channels} channels, "
             f"but the input {input.shape} has {input.shape[1]}."
         )
     if bias is not None and bias.shape != (filters,):
         raise RuntimeError(
-            f"conv2d: the weight {weight.shape} needs a bias of shape ({filters},), but got {bias.shape}."
+            f"{name}: the weight {weight.shape} needs a bias of shape ({filters},), but got {bias.shape}."
         )
+    if input.shape[0] and not input.numel:
+        raise RuntimeError(f"{name}: only the batch may be empty, but the input's shape is {input.shape}.")
 
 
 def _output_layout(input: Layout, weight: Layout, bias: Layout | None, *, sliding: Sliding) -> Layout:
-    require_floats("conv2d", input, weight, bias)
-    _check_channels(input, weight, bias, sliding.groups)
-    if input.shape[0] and not input.numel:
-        raise RuntimeError(f"conv2d: only the batch may be empty, but the input's shape is {input.shape}.")
+    check_channels("conv2d", input, weight, bias, sliding.groups)
     padded = tuple(map(sum, zip(input.shape[2:], sliding.padding, sliding.far_padding)))
     reach = tuple((taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], sliding.dilation))
     if any(map(operator.lt, padded, reach)):
@@ -126,13 +127,21 @@ def _dense(x: Tensor) -> Tensor:
     return x.contiguous(layout.suggested_format)
 
 
-def _convolve(input: Tensor, weight: Tensor, sliding: Sliding, bias: Tensor | None = None) -> Tensor:
+def convolve(input: Tensor, weight: Tensor, sliding: Sliding, bias: Tensor | None = None) -> Tensor:
     return apply(CONV2D, (_dense(input), _dense(weight), bias), (sliding,))
 
 
 def _input_gradient(upstream: Tensor, weight: Tensor, sliding: Sliding, like: Layout) -> Tensor:
     operands = _dense(upstream), _dense(weight)
     return apply(CONV2D_INPUT_GRADIENT, operands, (sliding, like.shape, like.suggested_format))
+
+
+def convolve_transposed(input: Tensor, weight: Tensor, sliding: Sliding, shape: Ints) -> Tensor:
+    """The adjoint of convolving images of this shape."""
+    _output_layout(weight._layout.resized(shape), weight._layout, None, sliding=sliding)  # for its limits
+    is_last = channels_last in (input._layout.suggested_format, weight._layout.suggested_format)
+    parameters = sliding, shape, channels_last if is_last else contiguous_format
+    return apply(CONV2D_INPUT_GRADIENT, (_dense(input), _dense(weight)), parameters)
 
 
 def _weight_gradient(input: Tensor, upstream: Tensor, sliding: Sliding, like: Layout) -> Tensor:
@@ -155,7 +164,7 @@ CONV2D_INPUT_GRADIENT = Primitive(
     _input_layout,
     _input_launch,
     [
-        lambda grad, weight, sliding: _convolve(grad, weight, sliding),
+        lambda grad, weight, sliding: convolve(grad, weight, sliding),
         lambda grad, upstream, sliding, layouts: _weight_gradient(grad, upstream, sliding, layouts[1]),
     ],
 )
@@ -165,73 +174,6 @@ CONV2D_WEIGHT_GRADIENT = Primitive(
     _weight_launch,
     [
         lambda grad, upstream, sliding, layouts: _input_gradient(upstream, grad, sliding, layouts[0]),
-        lambda grad, input, sliding: _convolve(input, grad, sliding),
+        lambda grad, input, sliding: convolve(input, grad, sliding),
     ],
 )
-
-
-def _integer(name: str, value: int, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"conv2d: {name} takes integers, but got {value!r}.")
-    if value < least:
-        raise RuntimeError(f"conv2d: {name} must be at least {least}, but got {value}.")
-    return operator.index(value)
-
-
-def _pair(name: str, value: int | Sequence[int], least: int) -> Pair:
-    values = value if isinstance(value, Sequence) else (value,)
-    if len(values) not in (1, 2):
-        raise RuntimeError(f"conv2d: {name} must be one integer or two, but got {value}.")
-    return _integer(name, values[0], least), _integer(name, values[-1], least)
-
-
-def _paddings(
-    padding: str | int | Sequence[int], taps: Ints, stride: Pair, dilation: Pair
-) -> tuple[Pair, Pair]:
-    """Before and after. Where "same" needs an odd amount, the extra row or column comes after."""
-    if not isinstance(padding, str):
-        both = _pair("padding", padding, 0)
-        return both, both
-    if padding == "valid":
-        return (0, 0), (0, 0)
-    if padding != "same":
-        raise RuntimeError(f'conv2d: padding must be "same", "valid" or integers, but got {padding!r}.')
-    if stride != (1, 1):
-        raise RuntimeError(f'conv2d: padding="same" needs a stride of 1, but got {stride}.')
-    rows, columns = ((count - 1) * gap for count, gap in zip(taps, dilation))
-    return (rows // 2, columns // 2), (rows - rows // 2, columns - columns // 2)
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: int | Sequence[int] = 1,
-    padding: str | int | Sequence[int] = 0,
-    dilation: int | Sequence[int] = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Slide filters over images, without flipping them.
-
-    `input` is `(batch, channels, height, width)`, or one image without the batch. `weight` is
-    `(filters, channels // groups, rows, columns)`. `padding` is a number of zeros on each side, "valid" for
-    none, or "same" to keep the size. The result is channels-last if the input or the weight is.
-
-    >>> gw.conv2d(gw.ones(2, 3, 8, 8), gw.ones(16, 3, 3, 3), stride=2, padding=1).shape
-    gradwell.Size([2, 16, 4, 4])
-    """
-    for name, operand in ("input", input), ("weight", weight), ("bias", weight if bias is None else bias):
-        if not isinstance(operand, Tensor):
-            raise TypeError(f"conv2d: expected the {name} to be a tensor, but got {type(operand).__name__}.")
-    if input.ndim not in (3, 4) or weight.ndim != 4:
-        raise RuntimeError(
-            "conv2d: expected an input of 3 or 4 dimensions and a weight of 4, "
-            f"but got the shapes {tuple(input.shape)} and {tuple(weight.shape)}."
-        )
-    steps, gaps = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
-    paddings = _paddings(padding, weight.shape[2:], steps, gaps)
-    sliding = Sliding(steps, *paddings, gaps, _integer("groups", groups, 1))
-    bias = None if bias is None else bias.contiguous()
-    if input.ndim == 3:
-        return _convolve(input.unsqueeze(0), weight, sliding, bias).squeeze(0)
-    return _convolve(input, weight, sliding, bias)

@@ -23,7 +23,7 @@ from gradwell.ops.reducing import Nest
 from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Launch
 
-__all__ = ["layer_norm"]
+__all__ = ["layer_norm", "native_layer_norm"]
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -31,7 +31,7 @@ _CHANNELS_TO_SHARE = 16  # with fewer, one task for each channel would leave thr
 _PLANE_TO_KEEP = 64  # elements; a channel of shorter planes wastes what the processor reads ahead
 
 
-def _arguments(dtype_of: Layout, *operands: Any) -> list[Any]:
+def kernel_arguments(dtype_of: Layout, *operands: Any) -> list[Any]:
     """What a kernel is prepared with: a buffer for a layout, a float for a number's class, and None."""
     return [
         each.buffer if isinstance(each, Layout) else each and Late(dtype_of.dtype.element)
@@ -39,7 +39,7 @@ def _arguments(dtype_of: Layout, *operands: Any) -> list[Any]:
     ]
 
 
-def _contiguous(name: str, tensor: Tensor | None) -> Tensor | None:
+def dense_operand(name: str, tensor: Tensor | None) -> Tensor | None:
     if isinstance(tensor, Tensor):
         return tensor if tensor._layout.is_contiguous else tensor.contiguous()
     if tensor is not None:
@@ -47,12 +47,12 @@ def _contiguous(name: str, tensor: Tensor | None) -> Tensor | None:
     return None
 
 
-def _affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int]) -> Tensor:
+def affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int]) -> Tensor:
     scaled = normalized if weight is None else normalized * weight.view(shape)
     return scaled if bias is None else scaled + bias.view(shape)
 
 
-def _standardized(x: Tensor, dims: Ints, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+def standardized(x: Tensor, dims: Ints, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """The normalised tensor, its mean and its variance."""
     mean = x.mean(dims, True)
     variance = (x - mean).square().mean(dims, True)
@@ -62,30 +62,34 @@ def _standardized(x: Tensor, dims: Ints, eps: float) -> tuple[Tensor, Tensor, Te
 # Layer normalisation. Its operands are contiguous.
 
 
+def check_trailing(name: str, x: Layout, weight: Layout | None, bias: Layout | None, shape: Ints) -> None:
+    require_floats(name, x, weight, bias)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise RuntimeError(f"{name}: expected an input whose last sizes are {shape}, but got {x.shape}.")
+    for role, parameter in (("weight", weight), ("bias", bias)):
+        if parameter is not None and parameter.shape != shape:
+            raise RuntimeError(f"{name}: expected a {role} of shape {shape}, but got {parameter.shape}.")
+
+
 def _layer_norm_layouts(
     x: Layout, weight: Layout | None, bias: Layout | None, eps: type, *, shape: Ints
 ) -> tuple[Layout, ...]:
-    require_floats("layer_norm", x, weight, bias)
-    if not shape or x.shape[-len(shape) :] != shape:
-        raise RuntimeError(f"layer_norm: expected an input whose last sizes are {shape}, but got {x.shape}.")
-    for name, parameter in (("weight", weight), ("bias", bias)):
-        if parameter is not None and parameter.shape != shape:
-            raise RuntimeError(f"layer_norm: expected a {name} of shape {shape}, but got {parameter.shape}.")
+    check_trailing("layer_norm", x, weight, bias, shape)
     per_row = x.resized(x.shape[: -len(shape)])
     return x.resized(x.shape), per_row, per_row
 
 
 def _layer_norm_launch(*layouts: Any, shape: Ints) -> Launch:
     lines = lines_of(layouts[-1].numel, math.prod(shape), 1)
-    return layer_kernels.layer_norm.prepare(*_arguments(layouts[0], *layouts), lines)
+    return layer_kernels.layer_norm.prepare(*kernel_arguments(layouts[0], *layouts), lines)
 
 
 def _layer_norm_definition(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, *, shape: Ints
 ) -> tuple[Tensor, ...]:
-    normalized, mean, variance = _standardized(x, tuple(range(-len(shape), 0)), eps)
+    normalized, mean, variance = standardized(x, tuple(range(-len(shape), 0)), eps)
     rows = x.shape[: -len(shape)]
-    return _affine(normalized, weight, bias, shape), mean.view(rows), (variance + eps).rsqrt().view(rows)
+    return affine(normalized, weight, bias, shape), mean.view(rows), (variance + eps).rsqrt().view(rows)
 
 
 def _layer_norm_backward_layouts(
@@ -105,7 +109,7 @@ def _layer_norm_backward_layouts(
 
 
 def _layer_norm_backward_launch(*layouts: Any, shape: Ints, wanted: tuple[bool, ...]) -> Launch:
-    arguments = _arguments(layouts[0], *layouts)
+    arguments = kernel_arguments(layouts[0], *layouts)
     return layer_kernels.layer_norm_backward.prepare(*arguments, layouts[3].numel, math.prod(shape))
 
 
@@ -175,8 +179,19 @@ def layer_norm(
     [[-1.0, 1.0]]
     """
     name = "layer_norm"
-    operands = _contiguous(name, input), _contiguous(name, weight), _contiguous(name, bias), float(eps)
+    operands = dense_operand(name, input), dense_operand(name, weight), dense_operand(name, bias), float(eps)
     return apply(LAYER_NORM, operands, (integers((normalized_shape,)),))[0]
+
+
+def native_layer_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, with each row's mean and reciprocal deviation, which carry no gradient."""
+    name, shape = "native_layer_norm", integers((normalized_shape,))
+    operands = dense_operand(name, input), dense_operand(name, weight), dense_operand(name, bias), float(eps)
+    result, mean, scale = apply(LAYER_NORM, operands, (shape,))
+    kept = (*mean.shape, *[1] * len(shape))
+    return result, mean.view(kept), scale.view(kept)
 
 
 # Batch normalisation. Its operands are contiguous, but the input may be channels-last.
@@ -227,7 +242,7 @@ def _batch_norm_layouts(
 
 
 def _batch_norm_launch(*layouts: Any) -> Launch:
-    x, weight, bias, mean, variance, *rest = _arguments(layouts[0], *layouts)
+    x, weight, bias, mean, variance, *rest = kernel_arguments(layouts[0], *layouts)
     return batch_kernels.batch_norm.prepare(
         x, weight, bias, mean and (mean, variance), *rest, _channels(layouts[0])
     )
@@ -243,10 +258,10 @@ def _batch_norm_definition(
 ) -> tuple[Tensor, ...]:
     shape = (x.shape[1], *[1] * (x.ndim - 2))
     if mean is None or variance is None:
-        normalized, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
+        normalized, mean, variance = standardized(x, (0, *range(2, x.ndim)), eps)
     else:
         normalized = (x - mean.view(shape)) * (variance.view(shape) + eps).rsqrt()
-    return _affine(normalized, weight, bias, shape), mean.flatten(), variance.flatten()
+    return affine(normalized, weight, bias, shape), mean.flatten(), variance.flatten()
 
 
 def _batch_norm_backward_layouts(
@@ -265,7 +280,7 @@ def _batch_norm_backward_layouts(
 
 def _batch_norm_backward_launch(*layouts: Any, training: bool, wants_x: bool) -> Launch:
     return batch_kernels.batch_norm_backward.prepare(
-        *_arguments(layouts[1], *layouts), _channels(layouts[1]), training
+        *kernel_arguments(layouts[1], *layouts), _channels(layouts[1]), training
     )
 
 
@@ -364,11 +379,13 @@ def batch_norm(
         return input.clone()
     _check_batch_norm(layout, running_mean, running_var, training, eps)
     x = input if layout.is_contiguous else _in_kernel_order(input)
-    given = (None, None) if training else (_contiguous(name, running_mean), _contiguous(name, running_var))
-    operands = x, _contiguous(name, weight), _contiguous(name, bias), *given, float(eps)
+    given = (
+        (None, None) if training else (dense_operand(name, running_mean), dense_operand(name, running_var))
+    )
+    operands = x, dense_operand(name, weight), dense_operand(name, bias), *given, float(eps)
     if not layout.numel:
         _batch_norm_layouts(*[getattr(each, "_layout", None) for each in operands])  # type: ignore[arg-type]
-        return _affine(x.clone(), operands[1], operands[2], (layout.shape[1], *[1] * (layout.ndim - 2)))
+        return affine(x.clone(), operands[1], operands[2], (layout.shape[1], *[1] * (layout.ndim - 2)))
     result, mean, variance = apply(BATCH_NORM, operands)
     if training and running_mean is not None and running_var is not None:
         if running_mean._layout is not mean._layout or running_var._layout is not mean._layout:

@@ -10,6 +10,17 @@ from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import full
 from gradwell.ops.joining import cat
 
+__all__ = ["constant_pad_nd"]
+
+
+def _sides(input: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
+    widths = integers((pad,))
+    if len(widths) % 2 or len(widths) > 2 * input.ndim:
+        raise RuntimeError(
+            f"pad: {list(widths)} must be pairs, at most one for each of {input.ndim} dimensions."
+        )
+    return dict(zip(reversed(range(input.ndim)), zip(widths[::2], widths[1::2])))
+
 
 def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     """Without what negative padding takes away."""
@@ -64,12 +75,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar
     "constant" (`value`, or 0), "reflect", "replicate" or "circular". The last three pad all dimensions but
     the first one or two.
     """
-    widths = integers((pad,))
-    if len(widths) % 2 or len(widths) > 2 * input.ndim:
-        raise RuntimeError(
-            f"pad: {list(widths)} must be pairs, at most one for each of {input.ndim} dimensions."
-        )
-    sides = dict(zip(reversed(range(input.ndim)), zip(widths[::2], widths[1::2])))
+    sides = _sides(input, pad)
     if mode == "constant":
         return _pad_with_value(input, sides, 0 if value is None else value)
     if value:
@@ -82,3 +88,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar
     for dim, (before, after) in sides.items():
         input = _pad_from_edges(input, dim, before, after, mode)
     return input
+
+
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor:
+    """`nn.functional.pad` in its constant mode."""
+    return _pad_with_value(input, _sides(input, pad), value)

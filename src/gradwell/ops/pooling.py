@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 from gradwell.core import dtypes
@@ -13,21 +12,26 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Ints, MemoryFormat, channels_last, format_order, integers
+from gradwell.core.shapes import Ints, MemoryFormat, channels_last, format_order
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import pooling as kernels
 from gradwell.kernels.pooling import Axis, Batch, Divisor
+from gradwell.ops.pooling_windows import (
+    LARGEST,
+    ONE_ROW,
+    Axes,
+    OutputSizes,
+    Sizes,
+    adaptive_axes,
+    fixed_axes,
+    spatial_sizes,
+)
 from gradwell.runtime.launch import Launch
 
 __all__ = ["adaptive_avg_pool1d", "avg_pool1d", "max_pool1d", "max_pool2d"]
 
-Axes = tuple[Axis, Axis]
-Sizes = int | Sequence[int]
-OutputSizes = int | Sequence[int | None]
 
-_LARGEST = 2**31 - 1  # of a window's measures, so that their products fit a kernel's integers
 _SMALL_PLANE = 256  # pixels; the mean of a larger plane is a plain reduction, which needs no transposing
-_ONE_ROW = Axis(1, 1, 1)
 
 
 def _resized(x: Layout, before: Ints, after: Ints, memory_format: MemoryFormat) -> Layout:
@@ -45,7 +49,7 @@ def _unpooled(grad: Layout, axes: Axes, memory_format: MemoryFormat) -> Layout:
 
 
 def _geometry(x: Layout, axes: Axes, memory_format: MemoryFormat) -> tuple[Batch, Axes]:
-    if axes[0] in (_ONE_ROW, Axis(1, 1)):  # tasks are bands of rows, so one row is better as a column
+    if axes[0] in (ONE_ROW, Axis(1, 1)):  # tasks are bands of rows, so one row is better as a column
         axes = axes[1], axes[0]
     if memory_format is channels_last:
         return Batch(x.shape[0], x.shape[1], True), axes
@@ -85,7 +89,7 @@ def _max_layout(
 def _max_launch(
     first: Layout, *others: Layout, axes: Axes, memory_format: MemoryFormat, kernel: Any
 ) -> Launch:
-    is_narrow = first.dtype.itemsize == 4 and axes[0].size * axes[1].size <= _LARGEST
+    is_narrow = first.dtype.itemsize == 4 and axes[0].size * axes[1].size <= LARGEST
     buffers = [each.buffer for each in (first, *others)]
     position_type = (dtypes.int32 if is_narrow else dtypes.int64).element
     return kernel.prepare(*buffers, *_geometry(first, axes, memory_format), position_type)
@@ -136,13 +140,13 @@ MAX_POOL_BACKWARD = Primitive(
 )
 
 
-def _max_pool(name: str, x: Tensor, axes: Axes, return_indices: bool) -> Any:
+def pool_maxima(name: str, x: Tensor, axes: Axes, return_indices: bool) -> Any:
     layout = x._layout
     if layout.dtype is dtypes.boolean:
         raise NotImplementedError(f"{name} is not implemented for bool: it needs numbers.")
     plane, memory_format = axes[0].size * axes[1].size, layout.suggested_format
     index_dtype = dtypes.int16 if plane < 2**15 else dtypes.int32
-    if return_indices or plane > _LARGEST:
+    if return_indices or plane > LARGEST:
         index_dtype = dtypes.int64
     operand = (x if layout.dtype.is_floating_point else x.long()).contiguous(memory_format)
     result, winners = apply(MAX_POOL, (operand,), (axes, memory_format, index_dtype))
@@ -202,88 +206,14 @@ AVERAGE_POOL_BACKWARD = Primitive(
 )
 
 
-def _average_pool(name: str, x: Tensor, axes: Axes, divisor: Divisor) -> Tensor:
+def pool_averages(name: str, x: Tensor, axes: Axes, divisor: Divisor) -> Tensor:
     dtype, memory_format = x._layout.dtype, x._layout.suggested_format
     if not dtype.is_floating_point and (dtype is not dtypes.int64 or not axes[0].kernel):
         raise NotImplementedError(f"{name} is not implemented for {dtype.name}: it needs floats.")
     return apply(AVERAGE_POOL, (x.contiguous(memory_format),), (axes, memory_format, divisor))
 
 
-# From arguments to windows
-
-
-def _spatial_sizes(name: str, input: Tensor, count: int, may_lack_channels: bool = False) -> Ints:
-    if not isinstance(input, Tensor):
-        raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}.")
-    shape = input._layout.shape
-    if len(shape) - count not in (1, 2):
-        raise RuntimeError(f"{name}: expected a {count + 1}D or {count + 2}D input, but got {shape}.")
-    if 0 in shape[-count - (not may_lack_channels) :]:
-        raise RuntimeError(f"{name}: only the batch dimension may be empty, but the input is {shape}.")
-    return shape[-count:]
-
-
-def _per_axis(name: str, argument: str, given: Sizes, count: int, least: int) -> Ints:
-    values = integers((given,))
-    if len(values) not in (1, count):
-        raise RuntimeError(
-            f"{name}: {argument} must be an int, or one for each of {count} axes, not {given}."
-        )
-    if min(values) < least or max(values) > _LARGEST:
-        raise RuntimeError(f"{name}: {argument} must be from {least} to {_LARGEST}, but got {given}.")
-    return values * (count // len(values))
-
-
-def _fixed_axes(
-    name: str,
-    sizes: Ints,
-    kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: bool,
-) -> Axes:
-    if stride is None or (isinstance(stride, tuple | list) and not stride):
-        stride = kernel_size
-    axes = [_ONE_ROW]
-    for size, kernel, step, pad, gap in zip(
-        sizes,
-        _per_axis(name, "kernel_size", kernel_size, len(sizes), 1),
-        _per_axis(name, "stride", stride, len(sizes), 1),
-        _per_axis(name, "padding", padding, len(sizes), 0),
-        _per_axis(name, "dilation", dilation, len(sizes), 1),
-    ):
-        if pad > kernel // 2:
-            raise RuntimeError(f"{name}: padding {padding} is more than half of kernel_size {kernel_size}.")
-        room = size + 2 * pad - (kernel - 1) * gap - 1
-        outputs = (room + step - 1 if ceil_mode else room) // step + 1
-        if ceil_mode and (outputs - 1) * step >= size + pad:  # no window starts in the far padding
-            outputs -= 1
-        if outputs < 1:
-            raise RuntimeError(
-                f"{name}: the output size is too small: a window of {kernel_size} with dilation {dilation} "
-                f"doesn't fit in {sizes} with padding {padding}."
-            )
-        if gap > size and any((first * step - pad) % gap >= size for first in range(min(outputs, gap))):
-            raise NotImplementedError(
-                f"{name}: with dilation {dilation}, a window would hold nothing but padding."
-            )
-        axes.append(Axis(size, outputs, kernel, step, pad, gap))
-    return axes[-2], axes[-1]
-
-
-def _adaptive_axes(name: str, input: Tensor, count: int, output_size: OutputSizes, averages: bool) -> Axes:
-    if count == 2 and isinstance(output_size, Sequence) and input.ndim <= len(output_size):
-        raise ValueError(
-            f"{name}: an input of {tuple(input.shape)} has too few dimensions for {output_size}."
-        )
-    sizes = _spatial_sizes(name, input, count, may_lack_channels=averages)
-    given = output_size if isinstance(output_size, Sequence) else [output_size] * len(sizes)
-    if len(given) != len(sizes):
-        raise RuntimeError(f"{name}: output_size must have {len(sizes)} sizes, but got {output_size}.")
-    outputs = [size if wanted is None else operator.index(wanted) for size, wanted in zip(sizes, given)]
-    axes = [Axis(1, 1), *map(Axis, sizes, _per_axis(name, "output_size", outputs, len(sizes), 0))]
-    return axes[-2], axes[-1]
+# The public functions
 
 
 def _without_rows(pooled: Any) -> Any:
@@ -306,9 +236,9 @@ def max_pool2d(
     >>> gw.max_pool2d(gw.ones(8, 3, 24, 24), 2).shape
     gradwell.Size([8, 3, 12, 12])
     """
-    sizes = _spatial_sizes("max_pool2d", input, 2)
-    axes = _fixed_axes("max_pool2d", sizes, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_pool("max_pool2d", input, axes, return_indices)
+    sizes = spatial_sizes("max_pool2d", input, 2)
+    axes = fixed_axes("max_pool2d", sizes, kernel_size, stride, padding, dilation, ceil_mode)
+    return pool_maxima("max_pool2d", input, axes, return_indices)
 
 
 def max_pool1d(
@@ -321,9 +251,9 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """Like `max_pool2d`, along the last dimension of `(N, C, L)` or `(C, L)`."""
-    sizes = _spatial_sizes("max_pool1d", input, 1)
-    axes = _fixed_axes("max_pool1d", sizes, kernel_size, stride, padding, dilation, ceil_mode)
-    return _without_rows(_max_pool("max_pool1d", input.unsqueeze(-2), axes, return_indices))
+    sizes = spatial_sizes("max_pool1d", input, 1)
+    axes = fixed_axes("max_pool1d", sizes, kernel_size, stride, padding, dilation, ceil_mode)
+    return _without_rows(pool_maxima("max_pool1d", input.unsqueeze(-2), axes, return_indices))
 
 
 def avg_pool2d(
@@ -338,12 +268,12 @@ def avg_pool2d(
     """The mean of each window of `(N, C, H, W)` or `(C, H, W)`, or its sum over `divisor_override`."""
     if isinstance(input, Tensor) and input.ndim < 3:  # here alone PyTorch's error is an IndexError
         raise IndexError(f"avg_pool2d: expected a 3D or 4D input, but got {tuple(input.shape)}.")
-    sizes = _spatial_sizes("avg_pool2d", input, 2)
-    axes = _fixed_axes("avg_pool2d", sizes, kernel_size, stride, padding, 1, ceil_mode)
+    sizes = spatial_sizes("avg_pool2d", input, 2)
+    axes = fixed_axes("avg_pool2d", sizes, kernel_size, stride, padding, 1, ceil_mode)
     if divisor_override == 0:
         raise RuntimeError("avg_pool2d: divisor_override must not be zero.")
     divisor = Divisor(operator.index(divisor_override or 0), int(count_include_pad))
-    return _average_pool("avg_pool2d", input, axes, divisor)
+    return pool_averages("avg_pool2d", input, axes, divisor)
 
 
 def avg_pool1d(
@@ -355,24 +285,24 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """Like `avg_pool2d`, along the last dimension of `(N, C, L)` or `(C, L)`."""
-    sizes = _spatial_sizes("avg_pool1d", input, 1)
-    axes = _fixed_axes("avg_pool1d", sizes, kernel_size, stride, padding, 1, ceil_mode)
+    sizes = spatial_sizes("avg_pool1d", input, 1)
+    axes = fixed_axes("avg_pool1d", sizes, kernel_size, stride, padding, 1, ceil_mode)
     divisor = Divisor(0, int(count_include_pad))
-    return _average_pool("avg_pool1d", input.unsqueeze(-2), axes, divisor).squeeze(-2)
+    return pool_averages("avg_pool1d", input.unsqueeze(-2), axes, divisor).squeeze(-2)
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSizes, return_indices: bool = False) -> Any:
     """Max pooling with windows chosen to give `output_size`, in which None keeps a size."""
     name = "adaptive_max_pool2d"
-    axes = _adaptive_axes(name, input, 2, output_size, averages=False)
-    return _max_pool(name, input, axes, return_indices)
+    axes = adaptive_axes(name, input, 2, output_size, averages=False)
+    return pool_maxima(name, input, axes, return_indices)
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSizes, return_indices: bool = False) -> Any:
     """Like `adaptive_max_pool2d`, along the last dimension of `(N, C, L)` or `(C, L)`."""
     name = "adaptive_max_pool1d"
-    axes = _adaptive_axes(name, input, 1, output_size, averages=False)
-    return _without_rows(_max_pool(name, input.unsqueeze(-2), axes, return_indices))
+    axes = adaptive_axes(name, input, 1, output_size, averages=False)
+    return _without_rows(pool_maxima(name, input.unsqueeze(-2), axes, return_indices))
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSizes) -> Tensor:
@@ -381,12 +311,12 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSizes) -> Tensor:
     suits_kernel = input.ndim <= 4 and 0 < math.prod(input.shape[-2:]) <= _SMALL_PLANE
     if output_size in (1, (1, 1), [1, 1]) and not suits_kernel:
         return input.mean((-2, -1), keepdim=True)
-    axes = _adaptive_axes(name, input, 2, output_size, averages=True)
-    return _average_pool(name, input, axes, Divisor(0, 0))
+    axes = adaptive_axes(name, input, 2, output_size, averages=True)
+    return pool_averages(name, input, axes, Divisor(0, 0))
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSizes) -> Tensor:
     """Like `adaptive_avg_pool2d`, along the last dimension of `(N, C, L)` or `(C, L)`."""
     name = "adaptive_avg_pool1d"
-    axes = _adaptive_axes(name, input, 1, output_size, averages=True)
-    return _average_pool(name, input.unsqueeze(-2), axes, Divisor(0, 0)).squeeze(-2)
+    axes = adaptive_axes(name, input, 1, output_size, averages=True)
+    return pool_averages(name, input.unsqueeze(-2), axes, Divisor(0, 0)).squeeze(-2)

@@ -8,12 +8,18 @@ from gradwell.nn.modules.conv import *
 from gradwell.nn.modules.distance import *
 from gradwell.nn.modules.dropout import *
 from gradwell.nn.modules.flatten import *
+from gradwell.nn.modules.fold import *
+from gradwell.nn.modules.instancenorm import *
+from gradwell.nn.modules.lazy import *
 from gradwell.nn.modules.linear import *
 from gradwell.nn.modules.loss import *
 from gradwell.nn.modules.module import Module as Module
 from gradwell.nn.modules.multi_head import *
 from gradwell.nn.modules.normalization import *
+from gradwell.nn.modules.padding import *
+from gradwell.nn.modules.pixelshuffle import *
 from gradwell.nn.modules.pooling import *
 from gradwell.nn.modules.rnn import *
 from gradwell.nn.modules.sparse import *
 from gradwell.nn.modules.transformer import *
+from gradwell.nn.modules.upsampling import *

@@ -14,10 +14,12 @@ from gradwell.nn.modules.layer import listed, new_parameter, settings
 from gradwell.nn.modules.module import Module
 from gradwell.ops.creation import empty, zeros
 
-__all__ = ["BatchNorm1d", "BatchNorm2d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 
 
-class _BatchNorm(Module):
+class _NormBase(Module):
+    """The parameters and running statistics of batch and instance normalisation."""
+
     _version = 2  # PyTorch's first had no `num_batches_tracked`
     _input_dims: ClassVar[Ints] = (2, 3, 4, 5)
 
@@ -68,20 +70,6 @@ class _BatchNorm(Module):
                 f"{self._get_name()}: expected {wanted} input, and got shape {tuple(input.shape)}."
             )
 
-    def forward(self, input: Tensor) -> Tensor:
-        self._check_input_dim(input)
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        if self.training and not self.track_running_stats:
-            mean = variance = None
-        elif self.training and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
-            if momentum is None:
-                momentum = 1 / int(self.num_batches_tracked)
-        from_batch = self.training or (mean is None and variance is None)
-        return F.batch_norm(
-            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
-        )
-
     def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],
@@ -105,6 +93,22 @@ class _BatchNorm(Module):
         )
 
 
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            if momentum is None:
+                momentum = 1 / int(self.num_batches_tracked)
+        from_batch = self.training or (mean is None and variance is None)
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+        )
+
+
 class BatchNorm1d(_BatchNorm):
     """Like `BatchNorm2d`, for input of shape (N, C) or (N, C, L)."""
 
@@ -119,3 +123,9 @@ class BatchNorm2d(_BatchNorm):
     """
 
     _input_dims = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """Like `BatchNorm2d`, for input of shape (N, C, D, H, W)."""
+
+    _input_dims = (5,)
