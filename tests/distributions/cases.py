@@ -63,9 +63,7 @@ CASES = {
     "MultivariateNormal-precision": lambda d, p: d.MultivariateNormal(p.real(), None, p.definite((2, 3, 3))),
     "MultivariateNormal-tril": lambda d, p: d.MultivariateNormal(p.real(), scale_tril=p.lower()),
     "Independent": lambda d, p: d.Independent(d.Normal(p.real(), p.positive()), 1),
-    "Mixture": lambda d, p: d.MixtureSameFamily(
-        d.Categorical(p.positive()), d.Normal(p.real(), p.chance())
-    ),
+    "Mixture": lambda d, p: d.MixtureSameFamily(d.Categorical(p.positive()), d.Normal(p.real(), p.chance())),
     "Mixture-vectors": lambda d, p: d.MixtureSameFamily(
         d.Categorical(p.positive((2,))), d.Independent(d.Normal(p.real(), p.chance()), 1)
     ),

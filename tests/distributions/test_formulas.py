@@ -79,7 +79,7 @@ def test_formulas_match_pytorch(name):
 
 
 PAIRS = [
-    *((name, name) for name in CASES if name not in ("StudentT", "Multinomial") and "Mixture" not in name),
+    *((name, name) for name in CASES if name not in ("StudentT", "Multinomial", "independent")),
     *((name, "Normal") for name in ("Beta", "Exponential", "Gamma", "Gumbel", "Laplace", "Uniform")),
     *(("Normal", "Laplace"), ("Gamma", "Exponential"), ("Beta", "Exponential"), ("Exponential", "Gamma")),
     ("Beta", "Uniform"),
@@ -113,6 +113,39 @@ def test_a_masked_choice_has_a_finite_entropy_divergence_and_gradient():
         entropy = masked.entropy()
         divergences = d.kl_divergence(masked, whole), d.kl_divergence(whole, masked)
         return entropy, *divergences, *module.autograd.grad(entropy, logits)
+
+    assert_matches(results(gw), results(torch))
+
+
+def test_only_a_bijection_leaves_a_divergence_as_it_is():
+    d = gw.distributions
+    bases = d.Normal(gw.ones(2), 1.0), d.Normal(-gw.ones(2), 1.0)
+    stretched = (
+        d.TransformedDistribution(each, d.IndependentTransform(d.ExpTransform(), 1)) for each in bases
+    )
+    assert d.kl_divergence(*stretched).item() == 4
+    with pytest.raises(NotImplementedError, match="bijective"):
+        d.kl_divergence(*(d.TransformedDistribution(each, d.AbsTransform()) for each in bases))
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("registry", ["biject_to", "transform_to"])
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        lambda c: c.real_vector,
+        lambda c: c.positive,
+        lambda c: c.greater_than_eq(2.0),
+        lambda c: c.less_than(-1.0),
+        lambda c: c.independent(c.half_open_interval(1.0, 3.0), 1),
+        lambda c: c.simplex,
+    ],
+)
+def test_a_constraint_gives_pytorchs_transform(registry, constraint):
+    def results(module):
+        transform = getattr(module.distributions, registry)(constraint(module.distributions.constraints))
+        y = transform(x := module.linspace(-1, 2, 3, dtype=module.float64))
+        return y, transform.inv(y), transform.bijective and transform.log_abs_det_jacobian(x, y)
 
     assert_matches(results(gw), results(torch))
 

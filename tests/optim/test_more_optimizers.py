@@ -109,6 +109,15 @@ def test_muon_follows_pytorch(options):
     assert_same_state(ours[1].state_dict(), theirs[1].state_dict())
 
 
+def test_steps_are_counted_in_float32_under_a_narrow_default():
+    gw.set_default_dtype(gw.bfloat16)
+    try:
+        (state,) = gw.optim.Adagrad([gw.zeros(1)]).state.values()
+    finally:
+        gw.set_default_dtype(gw.float32)
+    assert (state["step"].dtype, state["sum"].dtype) == (gw.float32, gw.bfloat16)
+
+
 def rosenbrock(module, steps, **options):
     x, y = (module.tensor([start, 0.3], dtype=module.float64, requires_grad=True) for start in (-1.2, 1.0))
     optimizer, losses = module.optim.LBFGS([x, y], **options), []

@@ -9,6 +9,7 @@ from gradwell.distributions.categorical import (
     OneHotCategoricalStraightThrough,
 )
 from gradwell.distributions.compound import Independent, MixtureSameFamily
+from gradwell.distributions.constraint_registry import biject_to, transform_to
 from gradwell.distributions.counts import Bernoulli, Binomial, Geometric, Poisson
 from gradwell.distributions.distribution import Distribution
 from gradwell.distributions.gamma import Beta, Chi2, Dirichlet, Exponential, Gamma
@@ -24,8 +25,8 @@ __all__ = [
     "Exponential", "Gamma", "Geometric", "Gumbel", "HalfNormal", "Independent", "Laplace", "LogNormal",
     "MixtureSameFamily", "Multinomial", "MultivariateNormal", "Normal", "OneHotCategorical",
     "OneHotCategoricalStraightThrough", "Poisson", "RelaxedBernoulli", "RelaxedOneHotCategorical", "StudentT",
-    "TransformedDistribution", "Uniform", "constraints", "kl_divergence", "register_kl", "transforms",
-    "utils",
+    "TransformedDistribution", "Uniform", "biject_to", "constraints", "kl_divergence", "register_kl",
+    "transform_to", "transforms", "utils",
 ]  # fmt: skip
 __all__ += transforms.__all__
 

@@ -16,7 +16,7 @@ from gradwell.distributions.distribution import Distribution
 from gradwell.distributions.gamma import Beta, Dirichlet, Exponential, Gamma, log_beta, mean_log_shares
 from gradwell.distributions.multivariate_normal import MultivariateNormal
 from gradwell.distributions.real_line import EULER, LOG_TAU, Cauchy, Gumbel, Laplace, Normal, Uniform
-from gradwell.distributions.transformed_distribution import TransformedDistribution
+from gradwell.distributions.transformed_distribution import HalfNormal, TransformedDistribution
 from gradwell.distributions.utils import _sum_rightmost
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Tensor])
@@ -191,6 +191,11 @@ def _independent(p: Independent, q: Independent) -> Tensor:
 @register_kl(TransformedDistribution, TransformedDistribution)
 def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tensor:
     _require_same_events(p, q, NotImplementedError)
-    if p.transforms != q.transforms:
-        raise NotImplementedError("KL(p || q) of transformed distributions needs equal transforms.")
+    if p.transforms != q.transforms or not all(each.bijective for each in p.transforms):
+        raise NotImplementedError(
+            "KL(p || q) of transformed distributions needs equal, bijective transforms."
+        )
     return kl_divergence(p.base_dist, q.base_dist)
+
+
+register_kl(HalfNormal, HalfNormal)(lambda p, q: _normal(p.base_dist, q.base_dist))

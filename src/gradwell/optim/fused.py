@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradwell.core.devices import cpu
+from gradwell.core.dtypes import float32, get_default_dtype, promote_types
 from gradwell.core.modes import enable_grad, modes
 from gradwell.core.shapes import as_float
 from gradwell.core.tensor import Tensor
@@ -48,7 +49,8 @@ def operand(option: float | Tensor) -> float | Tensor:
 
 
 def step_count(count: float = 0) -> Tensor:
-    return scalar_tensor(count, device=cpu)
+    """In float32 at least, since bfloat16 can't count past 256."""
+    return scalar_tensor(count, dtype=promote_types(get_default_dtype(), float32), device=cpu)
 
 
 class FusedOptimizer(Optimizer):
