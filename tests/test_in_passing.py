@@ -30,6 +30,8 @@ def test_what_needs_a_device_or_a_group_raises_with_its_name():
         gw.cuda.get_device_name(0)
     with pytest.raises(NotImplementedError, match="init_process_group"):
         gw.distributed.init_process_group(backend="gloo")
+    with pytest.raises(NotImplementedError, match="DistributedDataParallel"):
+        gw.nn.parallel.DistributedDataParallel(gw.nn.Identity(), device_ids=[0])
 
 
 @pytest.mark.parametrize("name", ["random", "types", "testing"])
