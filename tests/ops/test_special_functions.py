@@ -63,6 +63,10 @@ def test_incomplete_gamma_at_the_ends_of_its_domain_matches_pytorch():
     assert_matches(*(m.igamma(m.tensor(ends)[:, None], m.tensor(ends)) for m in (gw, torch)))
 
 
+def test_zeta_of_an_infinite_power_keeps_only_a_base_of_one():
+    assert gw.special.zeta(math.inf, gw.tensor([0.5, 1, 2], dtype=gw.float64)).tolist() == [math.inf, 1, 0]
+
+
 def test_ldexp_undoes_frexp_where_the_power_of_two_is_out_of_range():
     x = gw.tensor(EDGES)
     np.testing.assert_array_equal(gw.ldexp(*x.frexp()).numpy(), x.numpy())

@@ -21,6 +21,7 @@ def running(m, x):
 
 
 def lookups(m, x, edges):
+    x = x.contiguous()  # or PyTorch warns
     return m.bucketize(x, edges, right=True), m.searchsorted(edges, x.round()), m.isin(x.round(), edges)
 
 

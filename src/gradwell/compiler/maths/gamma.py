@@ -99,7 +99,7 @@ def _zeta_of_positive(s: Number, q: Number) -> Number:
 def zeta(s: Number, q: Number) -> Number:
     """The sum of `(q + k) ** -s` over all k from 0. A negative `q` needs a whole `s`."""
     s, q = as_floats(s, q)
-    power, start = float64(s), float64(q)
+    power, start = min(float64(s), 1e300), float64(q)  # finite, so that a base of 1 gives 1
     part = start - floor(start)
     total = _zeta_of_positive(power, select(q > 0, start, part))
     if q < 0:  # the terms with a negative base are the difference of two more sums
