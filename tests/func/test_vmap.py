@@ -70,6 +70,14 @@ def test_a_primitive_without_a_rule_runs_for_each_example():
     assert gw.autograd.grad(y, x, y)[0].tolist() == x.tolist()
 
 
+def test_a_write_without_a_rule_can_save_its_result():
+    def largest(x):
+        return gw.zeros(2).scatter_reduce_(0, gw.tensor([0, 0, 1]), x, "amax")
+
+    x = gw.tensor([[1.0, 2.0, 3.0], [5.0, 4.0, -1.0]])
+    assert gw.func.grad(lambda x: gw.vmap(largest)(x).sum())(x).tolist() == [[0, 1, 1], [1, 0, 0]]
+
+
 def test_0d_examples_are_promoted_as_0d_tensors():
     wide, narrow = gw.ones(2, dtype=gw.float64), gw.ones(2)
     assert gw.vmap(lambda x: x * narrow)(wide).dtype is gw.float32

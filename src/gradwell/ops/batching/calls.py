@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.ops.joining import stack
@@ -77,16 +78,24 @@ def _example(whole: Tensor, index: int, layout: Layout) -> Tensor:
 def one_by_one(call: BatchedCall) -> Any:
     """Run the primitive's own kernel on each example."""
     found = []
+    # A node may save what it wrote, and the next example's write would count as a change to that.
+    uses_copies = modes.grad_enabled and any(isinstance(x, Tensor) and x.requires_grad for x in call.operands)
     for index in range(call.size):
         operands = [
             _example(operand, index, layout) if is_mapped else operand
             for operand, is_mapped, layout in zip(call.operands, call.is_mapped, call.layouts)
         ]
-        same = {id(whole): example for whole, example in zip(call.operands[::-1], operands[::-1])}
-        into = tuple(same[id(each)] if id(each) in same else each.select(0, index) for each in call.into)
-        results = apply(call.primitive, operands, call.parameters, into)
+        into = [
+            whole.select(0, index).clone() if uses_copies else whole.select(0, index) for whole in call.into
+        ]
+        for at, target in enumerate(call.into[: len(operands)]):
+            if call.operands[at] is target:
+                operands[at] = into[at]
+        results = apply(call.primitive, operands, call.parameters, tuple(into))
         found.append(results if isinstance(results, tuple) else (results,))
     if call.into:
+        for target, examples in zip(call.into, zip(*found)) if uses_copies else ():
+            target.copy_(stack(examples))
         return call.into
     like = call.operands[call.is_mapped.index(True)]
     return tuple(
