@@ -113,7 +113,7 @@ def _dims_and_sizes(name: str, x: Tensor, s: Any, dim: Dims | None) -> tuple[Int
     dims = tuple(wrap_dim(operator.index(each), x.ndim) for each in given)
     if len(set(dims)) < len(dims):
         raise RuntimeError(f"{name}: FFT dims must be unique, and they are {dims}.")
-    sizes = [None] * len(dims) if s is None else [None if each == -1 else each for each in _listed(s)]
+    sizes = [None if each == -1 else each for each in ([-1] * len(dims) if s is None else _listed(s))]
     if len(sizes) != len(dims):
         raise RuntimeError(f"{name}: there are {len(sizes)} sizes for the {len(dims)} dimensions {dims}.")
     return dims, sizes

@@ -40,7 +40,7 @@ def _inferred(
 ) -> Any:
     if modes.capture:
         return modes.capture.infer(primitive, operands, parameters, into)
-    kinds = [x._layout if isinstance(x, Tensor) else None if x is None else type(x) for x in operands]
+    kinds: Any = [x._layout if isinstance(x, Tensor) else None if x is None else type(x) for x in operands]
     return _cached_inference(primitive, tuple(kinds), parameters, tuple(each._layout for each in into))
 
 
