@@ -49,6 +49,9 @@ def stand_in_for_torch() -> None:
     vars(torch).update(names, __version__=version, __path__=[], __spec__=spec, __getattr__=find)
     sys.modules["torch"] = torch
     sys.meta_path.insert(0, _Submodules())
+    for name in ("nn.utils.spectral_norm", "nn.utils.weight_norm"):
+        # Importing one of these afresh would put it in the place of the function of its name.
+        sys.modules[f"torch.{name}"] = importlib.import_module(f"gradwell.{name}")
     report = sys.excepthook
 
     def explain(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

@@ -221,7 +221,10 @@ def test_mistakes_raise_pytorchs_class_of_error(source):
 
 @pytest.mark.parametrize(
     ("source", "argument"),
-    [("LSTM(2, 3, proj_size=1)", "proj_size"), ("Embedding(2, 3, sparse=True)", "sparse")],
+    [
+        ("EmbeddingBag(2, 3, scale_grad_by_freq=True)", "scale_grad_by_freq"),
+        ("Embedding(2, 3, sparse=True)", "sparse"),
+    ],
 )
 def test_unsupported_arguments_are_named(source, argument):
     with pytest.raises(NotImplementedError, match=argument):

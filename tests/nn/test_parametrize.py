@@ -1,4 +1,5 @@
 import copy
+import importlib
 import pickle
 
 import pytest
@@ -130,3 +131,39 @@ def test_a_new_hook_leaves_an_unpickled_one_in_place(monkeypatch):
     monkeypatch.setattr(hooks, "_ids", iter(range(*layer._forward_pre_hooks, 2**62)))
     layer.register_forward_pre_hook(print)
     assert len(layer._forward_pre_hooks) == 2
+
+
+@pytest.mark.parametrize(
+    ("outputs", "kind", "trivialized"),
+    [
+        (3, None, True),
+        *(
+            pytest.param(*case, marks=pytest.mark.sampled(1000))
+            for case in [(5, None, True), (7, "cayley", False), (7, None, False)]
+        ),
+    ],
+)
+def test_orthogonal_weights_agree_and_can_be_assigned(outputs, kind, trivialized):
+    def make(m):
+        layer = m.nn.Linear(5, outputs)
+        return m.nn.utils.parametrizations.orthogonal(layer, "weight", kind, use_trivialization=trivialized)
+
+    check(make, twice, (4, 5))
+    if kind is None:
+        layer = make(gw)
+        layer.weight = wanted = nn.init.orthogonal_(gw.empty(outputs, 5))
+        assert gw.allclose(layer.weight, wanted, atol=1e-5)
+
+
+def test_layers_are_in_pytorchs_modules():
+    for name, layer in vars(torch.nn).items():
+        if isinstance(layer, type) and issubclass(layer, torch.nn.Module) and hasattr(nn, name):
+            home = importlib.import_module(layer.__module__.replace("torch", "gradwell"))
+            assert getattr(home, name) is getattr(nn, name)
+
+
+def test_a_wrappers_prefix_is_taken_off():
+    layer = nn.Linear(1, 1)
+    state = nn.DataParallel(layer).state_dict()
+    nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")
+    assert list(state) == ["weight", "bias"] and list(state._metadata) == [""]

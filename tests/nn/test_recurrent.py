@@ -92,3 +92,15 @@ def test_bad_lengths_are_refused(lengths, message):
 def test_batch_sizes_must_match_the_data():
     with pytest.raises(RuntimeError, match="add up to its 4 rows"):
         gw.nn.GRU(5, 3)(rnn.PackedSequence(gw.ones(4, 5), gw.tensor([3, 2])))
+
+
+@pytest.mark.sampled(1000)
+@pytest.mark.parametrize("kind", ["gru", "lstm", "projected"])
+def test_autocast_lets_a_narrow_input_meet_float32_weights(kind):
+    gw.manual_seed(0)
+    layer, cell, x = KINDS[kind](gw), gw.nn.GRUCell(5, 3), noise(gw, 5, 8, 5)
+    expected = [through_packing(gw, layer, x)[0][0], cell(x[0], x[0, :, :3])]
+    with gw.autocast("cpu"):
+        found = [through_packing(gw, layer, x.bfloat16())[0][0], cell(x[0].bfloat16(), x[0, :, :3])]
+    found[0].sum().backward()
+    assert all(gw.allclose(a.float(), b, atol=0.05) for a, b in zip(found, expected))

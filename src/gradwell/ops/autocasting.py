@@ -39,7 +39,7 @@ _FLOAT32 = frozenset({
     "trace", "triangular_solve", "triplet_margin_loss", "view_as_complex",
 })
 # These have no policy, but are built on products, which mustn't be narrowed.
-_UNCHANGED = frozenset({"addmv", "affine_grid", "dot", "interpolate", "matrix_exp", "mv", "vdot"})
+_UNCHANGED = frozenset({"addmv", "affine_grid", "bilinear", "dot", "interpolate", "matrix_exp", "mv", "vdot"})
 # fmt: on
 
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.checks import require_floats
 from gradwell.ops.dropout import dropout
@@ -103,7 +104,8 @@ def run_layers(
 def run_cell(cell: str, input: Tensor, state: State, weights: Weights) -> State:
     """One step, from an input `(B, I)` and states `(B, H)`."""
     h, name = state[0], f"{cell} cell"
-    require_floats(name, input._layout, h._layout)
+    if modes.autocast is None:
+        require_floats(name, input._layout, h._layout)
     if input.ndim != 2 or h.ndim != 2 or h.shape[0] != input.shape[0]:
         raise RuntimeError(
             f"{name}: expected an input of (batch, features) and a state of (batch, hidden), "

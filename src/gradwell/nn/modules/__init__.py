@@ -1,5 +1,6 @@
 """`Module` and the layers, one family a file. A file's `__all__` is what `gradwell.nn` exports from it."""
 
+from gradwell.nn.modules import utils as utils
 from gradwell.nn.modules.activation import *
 from gradwell.nn.modules.adaptive import *
 from gradwell.nn.modules.batchnorm import *

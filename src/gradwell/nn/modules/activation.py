@@ -11,6 +11,7 @@ from gradwell.nn import functional as F
 from gradwell.nn import init
 from gradwell.nn.modules.layer import new_parameter, settings
 from gradwell.nn.modules.module import Module
+from gradwell.nn.modules.multi_head import MultiheadAttention as MultiheadAttention  # PyTorch has it here
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "SELU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",

@@ -6,6 +6,7 @@ from typing import Any
 
 from gradwell.core.devices import DeviceLike
 from gradwell.core.dtypes import DType
+from gradwell.core.modes import modes
 from gradwell.core.notices import warn
 from gradwell.core.shapes import Ints
 from gradwell.core.tensor import Tensor
@@ -165,7 +166,7 @@ class RNNBase(_Recurrent):
 
     def _run(self, input: Tensor, state: State, sizes: list[int] | None = None) -> tuple[Tensor, State]:
         layers, name = self._layers(), self._get_name()
-        if input.dtype is not (dtype := layers[0][0].weight_ih.dtype):
+        if input.dtype is not (dtype := layers[0][0].weight_ih.dtype) and modes.autocast is None:
             raise ValueError(f"{name}: the input is {input.dtype.name}, and the weights are {dtype.name}.")
         if input.shape[0] == 0:
             raise RuntimeError(f"{name}: expected a sequence of at least one step.")

@@ -7,12 +7,13 @@ from typing import Any
 
 from gradwell.core.tensor import Tensor
 from gradwell.nn.modules.module import Module
+from gradwell.nn.utils.orthogonality import Orthogonal
 from gradwell.nn.utils.parametrize import AnyModule, register_parametrization
 from gradwell.nn.utils.spectral_norm import PowerIteration
 from gradwell.nn.utils.weight_norm import slice_lengths
 from gradwell.ops.normalization import normalize
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
 _FIRST_ITERATIONS = 15
 
@@ -85,3 +86,19 @@ def spectral_norm(
     """Divide a weight by an estimate of its largest singular value, improved at each read in training."""
     iteration = PowerIteration.for_layer(module, n_power_iterations, dim, eps)
     return register_parametrization(module, name, _SpectralNorm(_weight_of(module, name), iteration))
+
+
+def orthogonal(
+    module: AnyModule,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> AnyModule:
+    """Keep a matrix's rows or columns, whichever are fewer, orthonormal.
+
+    The map is "matrix_exp", the default for a square or complex matrix; "cayley"; or "householder". With
+    `use_trivialization` its result is turned by a fixed square matrix, so training starts near the identity.
+    """
+    step = Orthogonal(_weight_of(module, name), orthogonal_map, use_trivialization)
+    return register_parametrization(module, name, step, unsafe=True)
