@@ -95,6 +95,8 @@ def check_sample(info, sample, training):
     chosen = [at for at, each in enumerate(expected) if getattr(each, "requires_grad", False)]
     if chosen and leaves:
         our_leaves, their_leaves = zip(*leaves)
+        if isinstance(theirs, torch.nn.CTCLoss):  # whose float32 sums of logarithms lose digits in PyTorch
+            expected = [theirs(given.args[0].double(), *given.args[1:])]
         assert_matches(
             gradients(gw, actual, chosen, our_leaves, "float32"),
             gradients(torch, expected, chosen, their_leaves, "float32"),

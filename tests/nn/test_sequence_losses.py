@@ -97,3 +97,13 @@ def test_rrelu_draws_a_slope_for_each_negative_element():
 def test_dirac_and_sparse_initialisation():
     assert_matches(*(m.nn.init.dirac_(noise(m, 6, 2, 3, 4), 2) for m in (gw, torch)))
     assert (gw.nn.init.sparse_(gw.empty(10, 4), 0.25) == 0).sum(0).tolist() == [3] * 4
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_logits_made_in_chunks_give_the_same_loss(reduction):
+    def make(m):
+        options = m.nn.LinearCrossEntropyOptions(batch_chunk_size=2) if m is gw else None
+        weight = m.tensor([1.0, 2.0, 0.5])
+        return m.nn.LinearCrossEntropyLoss(4, 3, reduction=reduction, weight=weight, options=options)
+
+    check(make, lambda m, loss, x: loss(x, m.tensor([-100, -100, 2, 0, 1])), (5, 4))

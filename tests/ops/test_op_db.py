@@ -97,6 +97,8 @@ def convert(value, leaves):
         if value is not torch.strided and not hasattr(gw, str(value).removeprefix("torch.")):
             raise Foreign
         return getattr(gw, str(value).removeprefix("torch."), value)
+    if isinstance(value, torch.nn.PairwiseDistance):
+        return gw.nn.PairwiseDistance(value.norm, value.eps, value.keepdim)
     if isinstance(value, torch.device):
         return gw.device(str(value))
     if isinstance(value, torch.Size):
@@ -165,6 +167,8 @@ def check_choice(sample, actual, expected):
 
 def check_sample(info, sample):
     info, ours = reconstructing(info, counterpart(info))
+    if info.name.endswith("multi_head_attention_forward"):  # without its dropout, values can be compared
+        sample.args = (*sample.args[:9], 0.0, *sample.args[10:])
     leaves = []
     arguments, keywords = convert(([sample.input, *sample.args], sample.kwargs), leaves)
     expected = info.op(sample.input, *sample.args, **sample.kwargs)
@@ -174,6 +178,8 @@ def check_sample(info, sample):
         assert [tuple(each.shape) for each in listed(actual)] == [
             tuple(each.shape) for each in listed(expected)
         ]
+    elif info.name.endswith("rrelu") and sample.kwargs.get("training"):
+        assert_matches(actual.relu(), expected.relu())  # the other slopes are random
     elif info.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p"):
         assert (actual.shape, actual.dtype) == convert((expected.shape, expected.dtype), [])
     elif (

@@ -11,3 +11,4 @@ from gradwell.nn.parameter import Buffer as Buffer
 from gradwell.nn.parameter import Parameter as Parameter
 from gradwell.nn.parameter import UninitializedBuffer as UninitializedBuffer
 from gradwell.nn.parameter import UninitializedParameter as UninitializedParameter
+from gradwell.ops.linear_classification import LinearCrossEntropyOptions as LinearCrossEntropyOptions

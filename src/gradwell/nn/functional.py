@@ -32,7 +32,6 @@ from gradwell.ops.activations import threshold_ as threshold_
 from gradwell.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
 from gradwell.ops.bags import embedding_bag as embedding_bag
 from gradwell.ops.classification import cross_entropy as cross_entropy
-from gradwell.ops.classification import linear_cross_entropy as linear_cross_entropy
 from gradwell.ops.classification import nll_loss as nll_loss
 from gradwell.ops.convolution_forms import conv1d as conv1d
 from gradwell.ops.convolution_forms import conv2d as conv2d
@@ -59,6 +58,7 @@ from gradwell.ops.interpolation import upsample_bilinear as upsample_bilinear
 from gradwell.ops.interpolation import upsample_nearest as upsample_nearest
 from gradwell.ops.likelihood_losses import gaussian_nll_loss as gaussian_nll_loss
 from gradwell.ops.likelihood_losses import poisson_nll_loss as poisson_nll_loss
+from gradwell.ops.linear_classification import linear_cross_entropy as linear_cross_entropy
 from gradwell.ops.losses import binary_cross_entropy as binary_cross_entropy
 from gradwell.ops.losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
 from gradwell.ops.losses import cosine_similarity as cosine_similarity

@@ -16,10 +16,9 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import Ints
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.softmax import Targets, class_loss, class_loss_backward
-from gradwell.ops.checks import require_floats, require_tensors, unsupported
+from gradwell.ops.checks import require_floats, require_tensors
 from gradwell.ops.comparison import where
 from gradwell.ops.losses import chosen_reduction, reduce_losses
-from gradwell.ops.matmul import linear
 from gradwell.ops.softmax import lines_along
 from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Launch
@@ -75,7 +74,7 @@ def _loss_launch(
     )
 
 
-def _target_weights(
+def target_weights(
     x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Which targets count, their classes with 0 for the others, and their weights."""
@@ -90,7 +89,7 @@ def _loss_definition(
     x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, *, reduction: str, from_logits: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     dim = _class_dim(x.ndim)
-    counts, classes, weights = _target_weights(x, target, weight, ignore_index)
+    counts, classes, weights = target_weights(x, target, weight, ignore_index)
     logarithms, normalizers = x, None
     if from_logits:
         logarithms, top = x.log_softmax(dim), x.detach().amax(dim, True)
@@ -297,28 +296,3 @@ def _against_probabilities(
     if smoothing > 0:
         target = target * (1 - smoothing) + smoothing / max(classes, 1)
     return reduce_losses(-_weighted(input.log_softmax(dim) * target, weight).sum(dim), reduction)
-
-
-def linear_cross_entropy(
-    input: Tensor,
-    linear_weight: Tensor,
-    target: Tensor,
-    *,
-    linear_bias: Tensor | None = None,
-    weight: Tensor | None = None,
-    reduction: str = "mean",
-    ignore_index: int | None = None,
-    label_smoothing: float = 0.0,
-    options: Any = None,
-) -> Tensor:
-    """`cross_entropy` of the logits that a weight of (classes, ..., features) makes of the input."""
-    unsupported("linear_cross_entropy", options=options)
-    if input.ndim not in (1, 2) or linear_weight.ndim < 2:
-        raise RuntimeError(
-            f"linear_cross_entropy: expected an input of ([batch,] features) and a weight of (classes, ..., "
-            f"features), but got {tuple(input.shape)} and {tuple(linear_weight.shape)}."
-        )
-    bias = None if linear_bias is None else linear_bias.flatten()
-    logits = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
-    ignored = -100 if ignore_index is None else ignore_index
-    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)

@@ -1,6 +1,8 @@
 """`Module` and the layers, one family a file. A file's `__all__` is what `gradwell.nn` exports from it."""
 
-from gradwell.nn.modules import utils as utils
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from gradwell.core.namespaces import attribute_finder as _attribute_finder
 from gradwell.nn.modules.activation import *
 from gradwell.nn.modules.adaptive import *
 from gradwell.nn.modules.batchnorm import *
@@ -24,3 +26,6 @@ from gradwell.nn.modules.rnn import *
 from gradwell.nn.modules.sparse import *
 from gradwell.nn.modules.transformer import *
 from gradwell.nn.modules.upsampling import *
+
+if not _TYPE_CHECKING:  # importing `utils` here would export it to `nn`, which has its own
+    __getattr__ = _attribute_finder(__name__)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from gradwell.core.devices import DeviceLike
 from gradwell.core.dtypes import DType
@@ -12,8 +11,8 @@ from gradwell.core.tensor import Tensor
 from gradwell.nn import functional as F
 from gradwell.nn.modules.linear import Linear
 from gradwell.nn.modules.module import Module
-from gradwell.ops.checks import unsupported
 from gradwell.ops.ctc import Lengths
+from gradwell.ops.linear_classification import LinearCrossEntropyOptions
 from gradwell.ops.losses import legacy_reduction
 
 __all__ = [
@@ -396,11 +395,10 @@ class LinearCrossEntropyLoss(_WeightedLoss):
         weight: Tensor | None = None,
         ignore_index: int | None = None,
         label_smoothing: float = 0.0,
-        options: Any = None,
+        options: LinearCrossEntropyOptions | None = None,
     ) -> None:
         super().__init__(weight, reduction=reduction)
-        unsupported("LinearCrossEntropyLoss", options=options)
-        self.num_classes, self.out_features = num_classes, out_features
+        self.num_classes, self.out_features, self.options = num_classes, out_features, options
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
         self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)
 
@@ -414,5 +412,6 @@ class LinearCrossEntropyLoss(_WeightedLoss):
             weight=self.weight,
             reduction=self.reduction,
             ignore_index=self.ignore_index,
+            options=self.options,
             label_smoothing=self.label_smoothing,
         )
