@@ -157,6 +157,8 @@ def test_orthogonal_weights_agree_and_can_be_assigned(outputs, kind, trivialized
 
 def test_layers_are_in_pytorchs_modules():
     for name, layer in vars(torch.nn).items():
+        if name.startswith("Lazy"):  # these are all in `lazy`
+            continue
         if isinstance(layer, type) and issubclass(layer, torch.nn.Module) and hasattr(nn, name):
             home = importlib.import_module(layer.__module__.replace("torch", "gradwell"))
             assert getattr(home, name) is getattr(nn, name)
