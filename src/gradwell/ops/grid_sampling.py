@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+from gradwell.core.autograd.engine import gradients_of
+from gradwell.core.dispatch import apply
+from gradwell.core.layout import Layout
+from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import integers
 from gradwell.core.tensor import Tensor
+from gradwell.kernels import grid_sampling as kernels
 from gradwell.ops.checks import require_floats
 from gradwell.ops.joining import stack
 from gradwell.ops.padding import pad
 from gradwell.ops.ranges import linspace
+from gradwell.runtime.launch import Launch
 
 __all__ = ["grid_sampler", "grid_sampler_2d", "grid_sampler_3d"]
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDING_MODES = ("zeros", "border", "reflection")
 _CUBIC_SLOPE = -0.75
+_LONGEST_SIDE = 1 << 15  # for the kernels, whose positions in a plane have 32 bits
+
+Edges = tuple[str, bool]  # the padding mode, and whether the corners are aligned
 
 
 def _brought_inside(position: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
@@ -60,6 +71,83 @@ def _taps(
     return [(each.nan_to_num(-1).clamp(-1, size) + 1).long() for each in places], weights
 
 
+def _gathered(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    sizes = input.shape[2:]
+    planes = pad(input, (1, 1) * len(sizes)).flatten(2)
+    coordinates = grid.flatten(1, -2).movedim(2, 0).contiguous().unsqueeze(2).unbind(0)[::-1]
+    taps = [_taps(each, size, mode, padding_mode, align_corners) for each, size in zip(coordinates, sizes)]
+    shape = (*input.shape[:2], math.prod(grid.shape[1:-1]))
+
+    def read(axis: int, offset: Tensor | None) -> Tensor:
+        """The interpolation along the axes from this one on."""
+        if offset is not None and axis == len(sizes):
+            return planes.gather(2, offset.expand(shape))
+        places, weights = taps[axis]
+        values = (
+            read(axis + 1, each if offset is None else each.add(offset, alpha=sizes[axis] + 2))
+            for each in places
+        )
+        total = next(values) * weights[0] if weights else next(values)
+        for value, weight in zip(values, weights[1:]):
+            total = total.addcmul(value, weight)
+        return total
+
+    return read(0, None).reshape((*input.shape[:2], *grid.shape[1:-1]))
+
+
+# The common case, bilinear images, has kernels. Their operands are contiguous.
+
+
+def _launch(kernel: Any, x: Layout, grid: Layout, edges: Edges, *layouts: Layout) -> Launch:
+    images, channels, height, width = x.shape
+    points, padding = math.prod(grid.shape[1:3]), _PADDING_MODES.index(edges[0])
+    sampling = kernels.Sampling(images, channels, height, width, points, padding, int(edges[1]))
+    return kernel.prepare(*[each.buffer for each in layouts], sampling)
+
+
+def _sampled_layout(x: Layout, grid: Layout, *, edges: Edges) -> Layout:
+    return x.resized((*x.shape[:2], *grid.shape[1:3]))
+
+
+def _gradient_layout(grad: Layout, x: Layout, grid: Layout, *, edges: Edges, of_grid: bool) -> Layout:
+    return x.resized(grid.shape if of_grid else x.shape)
+
+
+def _gradient_launch(
+    grad: Layout, x: Layout, grid: Layout, out: Layout, *, edges: Edges, of_grid: bool
+) -> Launch:
+    return _launch(
+        kernels.grid_gradient if of_grid else kernels.input_gradient, x, grid, edges, grad, x, grid, out
+    )
+
+
+def _definition(x: Tensor, grid: Tensor, *, edges: Edges) -> Tensor:
+    return _gathered(x, grid, "bilinear", *edges)
+
+
+def _gradient_definition(grad: Tensor, x: Tensor, grid: Tensor, *, edges: Edges, of_grid: bool) -> Any:
+    return gradients_of(partial(_definition, edges=edges), [x, grid], [grad])[of_grid]
+
+
+BILINEAR_SAMPLE = Primitive(
+    "bilinear_sample",
+    _sampled_layout,
+    lambda x, grid, out, edges: _launch(kernels.sample, x, grid, edges, x, grid, out),
+    [
+        lambda grad, x, grid, edges: apply(
+            BILINEAR_SAMPLE_BACKWARD, (grad.contiguous(), x, grid), (edges, False)
+        ),
+        lambda grad, x, grid, edges: apply(
+            BILINEAR_SAMPLE_BACKWARD, (grad.contiguous(), x, grid), (edges, True)
+        ),
+    ],
+    definition=_definition,
+)
+BILINEAR_SAMPLE_BACKWARD: Primitive = Primitive(
+    "bilinear_sample_backward", _gradient_layout, _gradient_launch, definition=_gradient_definition
+)
+
+
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -91,28 +179,11 @@ def grid_sample(
         raise RuntimeError(f"grid_sample: the input {tuple(input.shape)} has no pixels.")
     if mode == "bicubic" and len(sizes) == 3:
         raise RuntimeError("grid_sample: the mode 'bicubic' takes only 4D input.")
-    planes = pad(input, (1, 1) * len(sizes)).flatten(2)
-    coordinates = grid.flatten(1, -2).movedim(2, 0).contiguous().unsqueeze(2).unbind(0)[::-1]
-    taps = [
-        _taps(each, size, mode, padding_mode, bool(align_corners)) for each, size in zip(coordinates, sizes)
-    ]
-    shape = (*input.shape[:2], math.prod(grid.shape[1:-1]))
-
-    def read(axis: int, offset: Tensor | None) -> Tensor:
-        """The interpolation along the axes from this one on."""
-        if offset is not None and axis == len(sizes):
-            return planes.gather(2, offset.expand(shape))
-        places, weights = taps[axis]
-        values = (
-            read(axis + 1, each if offset is None else each.add(offset, alpha=sizes[axis] + 2))
-            for each in places
+    if mode == "bilinear" and len(sizes) == 2 and not any(size > _LONGEST_SIDE for size in sizes):
+        return apply(
+            BILINEAR_SAMPLE, (input.contiguous(), grid.contiguous()), ((padding_mode, bool(align_corners)),)
         )
-        total = next(values) * weights[0] if weights else next(values)
-        for value, weight in zip(values, weights[1:]):
-            total = total.addcmul(value, weight)
-        return total
-
-    return read(0, None).reshape((*input.shape[:2], *grid.shape[1:-1]))
+    return _gathered(input, grid, mode, padding_mode, bool(align_corners))
 
 
 def grid_sampler(

@@ -45,7 +45,8 @@ def _layout(
     x: Layout, *, resizes: tuple[Resize, ...], method: tuple[int, bool, bool], is_adjoint: bool
 ) -> Layout:
     require_floats("interpolate", x)
-    before, after = (tuple(each[side] for each in resizes) for side in (int(is_adjoint), 1 - is_adjoint))
+    sizes, outputs = tuple(each[0] for each in resizes), tuple(each[1] for each in resizes)
+    before, after = (outputs, sizes) if is_adjoint else (sizes, outputs)
     if x.shape[1:3] != before or not x.is_contiguous:
         raise RuntimeError(f"interpolate: expected contiguous images of {before}, but got {x}.")
     if any(size > LARGEST for size in (*before, *after)):
