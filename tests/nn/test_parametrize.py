@@ -169,3 +169,12 @@ def test_a_wrappers_prefix_is_taken_off():
     state = nn.DataParallel(layer).state_dict()
     nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")
     assert list(state) == ["weight", "bias"] and list(state._metadata) == [""]
+
+
+def test_a_graph_keeps_nothing_from_a_cache_around_it():
+    layer = parametrize.register_parametrization(nn.Linear(1, 1, bias=False), "weight", nn.ReLU())
+    run = gw.function(lambda x: layer(x))
+    with parametrize.cached():
+        layer(gw.ones(1)), run(gw.ones(1))
+    nn.init.constant_(layer.parametrizations.weight.original, 3)
+    assert run(gw.ones(1)).item() == 3

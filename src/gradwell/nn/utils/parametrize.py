@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gradwell.core.modes import no_grad
+from gradwell.core.modes import modes, no_grad
 from gradwell.core.tensor import Tensor
 from gradwell.nn.modules.container import ModuleDict, ModuleList
 from gradwell.nn.modules.members import derive, underive
@@ -23,20 +23,25 @@ __all__ = [
 
 AnyModule = TypeVar("AnyModule", bound=Module)
 
-_caches: dict[int, dict[ParametrizationList, Tensor]] = {}  # of each thread that is inside `cached`
+_caches: dict[tuple[int, int], dict[ParametrizationList, Tensor]] = {}
+
+
+def _scope() -> tuple[int, int]:
+    """Whose cache applies. A capture has its own, since a graph outlives the block that it was made in."""
+    return threading.get_ident(), id(modes.capture)
 
 
 @contextmanager
 def cached() -> Iterator[None]:
     """Inside this, each parametrised tensor is computed once, however often it is read."""
-    thread = threading.get_ident()
-    is_outermost = thread not in _caches
-    _caches.setdefault(thread, {})
+    scope = _scope()
+    is_outermost = scope not in _caches
+    _caches.setdefault(scope, {})
     try:
         yield
     finally:
         if is_outermost:
-            del _caches[thread]
+            del _caches[scope]
 
 
 def _inverted(step: Module, value: Any) -> Any:
@@ -128,7 +133,7 @@ class _Parametrized:
     name: str
 
     def read(self, module: Module) -> Tensor:
-        steps, cache = module.parametrizations[self.name], _caches.get(threading.get_ident(), {})
+        steps, cache = module.parametrizations[self.name], _caches.get(_scope(), {})
         if steps not in cache:
             cache[steps] = steps()
         return cache[steps]
