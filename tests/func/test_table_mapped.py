@@ -87,7 +87,7 @@ def compare(row, sample, dtype, in_dims):
     return True
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(24)
 @pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
 def test_values_and_gradients_match_a_loop(row, sweep):
     dtype, compared = "float32" if "float32" in row.dtypes else row.dtypes[-1], []
