@@ -35,6 +35,14 @@ def test_a_transformer_agrees(captured):
     assert len({repr(each) for each in twins(make)}) == 1
 
 
+@pytest.mark.sampled(1000)
+def test_a_decoder_stack_agrees_without_a_batch():
+    def make(m):
+        return m.nn.TransformerDecoder(m.nn.TransformerDecoderLayer(8, 2, 16, 0.0), 2)
+
+    check(make, lambda m, stack, x, memory: stack(x, memory), (4, 8), (5, 8))
+
+
 def test_a_transformer_starts_with_pytorchs_spread():
     theirs = twins(lambda m: m.nn.Transformer(64, 2, 1, 1, 64))[1]
     gw.manual_seed(0)

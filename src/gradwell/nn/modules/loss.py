@@ -9,6 +9,7 @@ from gradwell.core.devices import DeviceLike
 from gradwell.core.dtypes import DType
 from gradwell.core.tensor import Tensor
 from gradwell.nn import functional as F
+from gradwell.nn.modules.distance import PairwiseDistance
 from gradwell.nn.modules.linear import Linear
 from gradwell.nn.modules.module import Module
 from gradwell.ops.ctc import Lengths
@@ -365,7 +366,8 @@ class TripletMarginWithDistanceLoss(_Loss):
         super().__init__(reduction=reduction)
         if margin <= 0:
             raise ValueError(f"A triplet loss needs a margin greater than 0, not {margin}.")
-        self.distance_function, self.margin, self.swap = distance_function, margin, swap
+        self.distance_function = PairwiseDistance() if distance_function is None else distance_function
+        self.margin, self.swap = margin, swap
 
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         return F.triplet_margin_with_distance_loss(
@@ -403,12 +405,12 @@ class LinearCrossEntropyLoss(_WeightedLoss):
         self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        matrix = self.linear.weight.unflatten(0, (self.num_classes, *self.out_features))
+        outputs, bias = (self.num_classes, *self.out_features), self.linear.bias
         return F.linear_cross_entropy(
             input,
-            matrix,
+            self.linear.weight.unflatten(0, outputs),
             target,
-            linear_bias=self.linear.bias,
+            linear_bias=None if bias is None else bias.view(outputs),
             weight=self.weight,
             reduction=self.reduction,
             ignore_index=self.ignore_index,
