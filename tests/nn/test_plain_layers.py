@@ -1,0 +1,44 @@
+"""The layers that neither PyTorch's database nor another test builds."""
+
+import pytest
+
+from tests.nn.twins import check, noise
+
+pytestmark = [pytest.mark.sampled(4), pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "rank"),
+    [
+        ("ChannelShuffle", (2,), 2),
+        ("Dropout1d", (1.0,), 1),
+        ("Dropout3d", (1.0,), 3),
+        ("FeatureAlphaDropout", (0.0,), 2),
+        ("LazyBatchNorm2d", (), 2),
+        ("LazyBatchNorm3d", (), 3),
+        ("LazyInstanceNorm1d", (), 1),
+        ("LazyInstanceNorm2d", (), 2),
+        ("LazyInstanceNorm3d", (), 3),
+        ("PixelUnshuffle", (2,), 2),
+        ("Unfold", (2, 1, 1), 2),
+        ("UpsamplingBilinear2d", (7,), 2),
+        ("UpsamplingNearest2d", (7,), 2),
+    ],
+)
+def test_a_layer_agrees(name, arguments, rank):
+    shape = (2, 4, *[4] * rank)
+
+    def make(m):
+        layer = getattr(m.nn, name)(*arguments)
+        layer(noise(m, *shape))  # which gives a lazy one its weights
+        return layer
+
+    check(make, lambda m, layer, x: layer(x), shape)
+
+
+@pytest.mark.parametrize(("name", "rank"), [("MaxUnpool1d", 1), ("MaxUnpool3d", 3)])
+def test_unpooling_agrees(name, rank):
+    def call(m, layer, x):
+        return layer(x, m.arange(x.numel()).view(x.shape) * 2 + 1)
+
+    check(lambda m: getattr(m.nn, name)(2), call, (1, 1, *[2] * rank))
