@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.sampled(4), pytest.mark.filterwarnings("ignore")]
         ("LazyInstanceNorm1d", (), 1),
         ("LazyInstanceNorm2d", (), 2),
         ("LazyInstanceNorm3d", (), 3),
+        ("PixelShuffle", (2,), 2),
         ("PixelUnshuffle", (2,), 2),
         ("Unfold", (2, 1, 1), 2),
         ("UpsamplingBilinear2d", (7,), 2),
