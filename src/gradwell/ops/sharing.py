@@ -97,7 +97,7 @@ def _storage_on(segment: Segment) -> SharedStorage:
 def _reduce_for_process(tensor: Tensor) -> Any:
     """How `multiprocessing` pickles a tensor. One that isn't shared is copied, as by any pickle."""
     if not _can_be_sent(tensor):
-        return tensor.__reduce_ex__(None)  # type: ignore[arg-type]
+        return tensor.__reduce_ex__(None)
     storage, layout = tensor._storage, tensor._layout
     view = tensor._address - storage.address, layout.shape, layout.strides, layout.dtype
     return _arrive, (type(tensor), storage.owner, *view, tensor.requires_grad), vars(tensor) or None
