@@ -1,6 +1,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 import warnings
 import weakref
 
@@ -289,3 +291,9 @@ def test_the_usual_choice_of_device_falls_back_to_the_cpu():
     assert gw.ones(1).to("cuda" if gw.cuda.is_available() else "cpu").is_cpu
     with pytest.raises(RuntimeError, match="'cuda' isn't available"):
         gw.ones(1).cuda()
+
+
+def test_importing_gradwell_loads_nothing_slow():
+    slow = "ml_dtypes", "gradwell.linalg", "gradwell.distributions", "gradwell.data", "torch"
+    script = f"import sys, gradwell; print([name for name in {slow} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from gradwell.compiler import types
 
 Scalar = bool | int | float
+
+
+def _ml_dtypes() -> Any:
+    """It can take longer to import than all of Gradwell, and only bfloat16 arrays need it."""
+    return importlib.import_module("ml_dtypes")
 
 
 class DType:
@@ -19,8 +25,7 @@ class DType:
     def __init__(self, name: str, element: types.Type | None = None) -> None:
         self.name = name
         self.element = element or types.SCALAR_TYPES[name]  # what kernels compute it, or its parts, in
-        self.numpy: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-        self.itemsize = self.numpy.itemsize
+        self.itemsize = 2 if name == "bfloat16" else np.dtype(name).itemsize
         self.is_half = self.itemsize < self.element.itemsize
         self.is_complex = self.itemsize > self.element.itemsize
         self.family = "half" if self.is_half else "complex" if self.is_complex else None  # see `emulation`
@@ -29,6 +34,10 @@ class DType:
         self.is_signed = self.element.kind in ("int", "float")
         # bool, integer, float, complex
         self.category = 2 + self.is_complex if self.element.is_float else int(self.element.is_integer)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(_ml_dtypes().bfloat16 if self.name == "bfloat16" else self.name)
 
     def to_real(self) -> DType:
         """The dtype of a complex number's parts. Any other dtype is its own."""
@@ -123,7 +132,7 @@ class finfo:
         dtype = as_dtype(type or _default).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo needs a floating-point dtype, not {dtype}. Use iinfo for integers.")
-        info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+        info = (_ml_dtypes() if dtype is bfloat16 else np).finfo(dtype.numpy)
         self.dtype, self.bits = dtype.name, info.bits
         self.eps, self.min, self.max = float(info.eps), float(info.min), float(info.max)
         self.tiny = self.smallest_normal = float(info.tiny)
