@@ -64,7 +64,13 @@ class Fusion(ABC):
     def wanted_results(self, members: Members) -> list[ir.Ref]:
         """Those that are read outside the group. The others need no memory."""
         inside = Counter(value for member in members for value in ir.reads_of(member))
-        replaced = {buffer for member in members for buffer in member.overwritten}
+        # A fused member whose write nothing wants doesn't make it, so a later node may read the old value.
+        replaced = {
+            buffer
+            for member in members
+            for buffer in member.overwritten
+            if any(ref.buffer.memory is buffer.memory for ref in result_refs(member))
+        }
         made = [ref for member in members for ref in result_refs(member)]
         return [r for r in made if self._uses[r.buffer] > inside[r.buffer] and r.buffer not in replaced]
 
