@@ -11,16 +11,9 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gradwell import autograd as autograd
 from gradwell import cuda as cuda
-from gradwell import debug as debug
-from gradwell import jit as jit
 from gradwell import nn as nn
 from gradwell import optim as optim
-from gradwell import serialization as serialization
 from gradwell import utils as utils
-from gradwell.amp.autocast_mode import autocast as autocast
-from gradwell.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
-from gradwell.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
-from gradwell.amp.grad_scaler import GradScaler as GradScaler
 from gradwell.backends.settings import *
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.anomalies import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
@@ -48,31 +41,13 @@ from gradwell.core.shapes import channels_last as channels_last
 from gradwell.core.shapes import contiguous_format as contiguous_format
 from gradwell.core.shapes import preserve_format as preserve_format
 from gradwell.core.tensor import Tensor as Tensor
-from gradwell.graph.control import cond as cond
-from gradwell.graph.control import while_loop as while_loop
-from gradwell.graph.definition import Variable as Variable
-from gradwell.graph.definition import gradients as gradients
-from gradwell.graph.definition import placeholder as placeholder
-from gradwell.graph.errors import CaptureError as CaptureError
-from gradwell.graph.function import compile as compile
-from gradwell.graph.function import function as function
-from gradwell.graph.graph import Graph as Graph
-from gradwell.graph.printing import print as print
-from gradwell.graph.session import Session as Session
-from gradwell.graph.specs import TensorSpec as TensorSpec
 from gradwell.ops import *
-from gradwell.ops.batching.mapping import vmap as vmap
 from gradwell.runtime.allocator import OutOfMemoryError as OutOfMemoryError
 from gradwell.runtime.allocator import empty_cache as empty_cache
 from gradwell.runtime.native import get_num_threads as get_num_threads
 from gradwell.runtime.native import set_num_threads as set_num_threads
-from gradwell.serialization import load as load
-from gradwell.serialization import save as save
 
 __version__ = "0.1.0"
-
-if not _TYPE_CHECKING:  # to a type checker, it would make every misspelt name valid
-    __getattr__ = _attribute_finder(__name__)
 
 _forget_modules(globals(), "gradwell.ops")
 
@@ -94,3 +69,60 @@ complex64 = cfloat = _dtypes.complex64
 complex128 = cdouble = _dtypes.complex128
 float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
+
+# These are imported on first use, as are the submodules.
+_HOMES = {
+    "autocast": "gradwell.amp.autocast_mode",
+    "get_autocast_dtype": "gradwell.amp.autocast_mode",
+    "is_autocast_enabled": "gradwell.amp.autocast_mode",
+    "GradScaler": "gradwell.amp.grad_scaler",
+    "cond": "gradwell.graph.control",
+    "while_loop": "gradwell.graph.control",
+    "Variable": "gradwell.graph.definition",
+    "gradients": "gradwell.graph.definition",
+    "placeholder": "gradwell.graph.definition",
+    "CaptureError": "gradwell.graph.errors",
+    "compile": "gradwell.graph.function",
+    "function": "gradwell.graph.function",
+    "Graph": "gradwell.graph.graph",
+    "print": "gradwell.graph.printing",
+    "Session": "gradwell.graph.session",
+    "TensorSpec": "gradwell.graph.specs",
+    "vmap": "gradwell.ops.batching.mapping",
+    "load": "gradwell.serialization",
+    "save": "gradwell.serialization",
+}
+
+if _TYPE_CHECKING:
+    from gradwell import debug as debug
+    from gradwell import deploy as deploy
+    from gradwell import jit as jit
+    from gradwell import serialization as serialization
+    from gradwell.amp.autocast_mode import autocast as autocast
+    from gradwell.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
+    from gradwell.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
+    from gradwell.amp.grad_scaler import GradScaler as GradScaler
+    from gradwell.graph.control import cond as cond
+    from gradwell.graph.control import while_loop as while_loop
+    from gradwell.graph.definition import Variable as Variable
+    from gradwell.graph.definition import gradients as gradients
+    from gradwell.graph.definition import placeholder as placeholder
+    from gradwell.graph.errors import CaptureError as CaptureError
+    from gradwell.graph.function import compile as compile
+    from gradwell.graph.function import function as function
+    from gradwell.graph.graph import Graph as Graph
+    from gradwell.graph.printing import print as print
+    from gradwell.graph.session import Session as Session
+    from gradwell.graph.specs import TensorSpec as TensorSpec
+    from gradwell.ops.batching.mapping import vmap as vmap
+    from gradwell.serialization import load as load
+    from gradwell.serialization import save as save
+else:  # to a type checker, it would make every misspelt name valid
+    __getattr__ = _attribute_finder(__name__, _HOMES)
+
+    __all__ = sorted(
+        name for name in (*globals(), *_HOMES, "debug", "jit", "serialization") if name[0] != "_"
+    )
+
+    def __dir__() -> list[str]:
+        return [*{*globals(), *__all__}]

@@ -42,7 +42,7 @@ class _Submodules:
 
 def stand_in_for_torch() -> None:
     """Only `torch` itself is a module of its own, since scripts compare its version."""
-    torch, find = ModuleType("torch", gradwell.__doc__), attribute_finder("torch")
+    torch, find = ModuleType("torch", gradwell.__doc__), attribute_finder("torch", gradwell._HOMES)
     names = {name: each for name, each in vars(gradwell).items() if name[0] != "_" and name not in _LAYERS}
     version = f"{_FOLLOWED_VERSION}+gradwell.{gradwell.__version__}"
     spec = ModuleSpec("torch", None, is_package=True)

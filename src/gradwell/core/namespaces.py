@@ -2,16 +2,23 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 COVERAGE = "The table in Gradwell's docs/coverage.md lists which of PyTorch's names there are."
 
 
-def attribute_finder(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`. It imports a submodule on first use, which keeps `import gradwell` quick."""
+def attribute_finder(module: str, homes: Mapping[str, str] | None = None) -> Callable[[str], Any]:
+    """A module's `__getattr__`. It imports a submodule on first use, which keeps `import gradwell` quick.
+
+    `homes` has the module of each other name that waits until then.
+    """
 
     def find(name: str) -> Any:
+        if homes and name in homes:
+            return vars(sys.modules[module]).setdefault(
+                name, getattr(importlib.import_module(homes[name]), name)
+            )
         if name.isidentifier() and not name.startswith("__") and hasattr(sys.modules[module], "__path__"):
             try:
                 return importlib.import_module(f"{module}.{name}")

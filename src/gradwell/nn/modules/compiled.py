@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gradwell.graph.function import compile
-
 _PREFIX = "_orig_mod."
 
 
@@ -34,6 +32,8 @@ def with_captured_forward(module: Any, capture: Callable[[Any], Any]) -> Any:
 
 def compile_in_place(module: Any, options: dict[str, Any]) -> None:
     """The module becomes the compiled one, and a twin with its attributes the original."""
+    from gradwell.graph.function import compile  # here, so that `import gradwell` needn't load graphs
+
     original = getattr(type(module), "_orig_mod", None)
     if original is None:
         original = object.__new__(type(module))

@@ -1,0 +1,16 @@
+"""Imports the libraries that only some features need."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    """Around imports: a missing package becomes an error with the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{feature} needs `{error.name}`. In Gradwell's folder, run: pip install '.[{extra}]'",
+            name=error.name,
+        ) from None

@@ -1,0 +1,51 @@
+"""Which format a path names, and who writes and reads it. A format's module is imported on first use."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gradwell.deploy.freezing import freeze
+from gradwell.deploy.model import Model
+
+NATIVE_SUFFIXES = (".so", ".dll", ".dylib", ".o", ".wasm")
+# Each has `write(frozen, path)`, and the native one takes `target` too. It leaves a whole file or none.
+_WRITERS = {".gwm": "gwm", ".onnx": "onnx_export", ".tflite": "litert"} | dict.fromkeys(
+    NATIVE_SUFFIXES, "native"
+)
+_READERS = {".gwm": "gwm", ".onnx": "onnx_import"}  # each has `read(path)`
+
+
+def export(
+    model: Callable[..., Any],
+    inputs: Sequence[Any],
+    path: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+) -> None:
+    """Write a module or a function in the format that the path's suffix names.
+
+    `inputs` has a `TensorSpec` or an example tensor for each argument. `target` is the machine that native
+    code is for, such as "aarch64-linux".
+    """
+    path = Path(path)
+    writer = _module_for(path, _WRITERS, "export")
+    if target is not None and path.suffix.lower() not in NATIVE_SUFFIXES:
+        raise ValueError(
+            f"`target` is for native code, and a {path.suffix} file is the same on every machine."
+        )
+    writer.write(freeze(model, inputs), path, **({} if target is None else {"target": target}))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model in a `.gwm` or `.onnx` file. It needs no source, and runs no Python from the file."""
+    return _module_for(Path(path), _READERS, "load").read(Path(path))
+
+
+def _module_for(path: Path, modules: dict[str, str], action: str) -> Any:
+    if path.suffix.lower() not in modules:
+        raise ValueError(f"Can't {action} {str(path)!r}: its suffix must be one of {', '.join(modules)}.")
+    return importlib.import_module(f"gradwell.deploy.{modules[path.suffix.lower()]}")

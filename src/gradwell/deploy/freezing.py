@@ -1,0 +1,153 @@
+"""From a model and its inputs' specs to the graph that every format is written from."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gradwell.core.modes import no_grad
+from gradwell.core.shapes import contiguous_format
+from gradwell.core.tensor import Tensor
+from gradwell.deploy.errors import ExportError
+from gradwell.graph import ir
+from gradwell.graph.assumptions import Assumptions
+from gradwell.graph.capture import Call, Captured, capture
+from gradwell.graph.errors import Place, place_of_definition
+from gradwell.graph.nests import leaves
+from gradwell.graph.passes.simplify import remove_dead_code
+from gradwell.graph.rewriting import converted
+from gradwell.graph.signatures import Signature
+from gradwell.graph.specs import TensorSpec
+from gradwell.graph.symbols import Number
+from gradwell.nn.modules.module import Module
+from gradwell.ops.creation import as_tensor, zeros
+
+# A named size is traced at one of these. They differ, so that no two names are taken for one by chance.
+_FIRST_EXAMPLE_SIZE, _EXAMPLE_STEP = 8, 4
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A graph before any pass, whose weights are its constants.
+
+    The body has an input for each of `inputs`, and an output for each of `outputs`. All of those buffers are
+    contiguous and distinct. It writes to no input and no constant.
+    """
+
+    body: ir.Body
+    inputs: tuple[TensorSpec, ...]  # each has a name, and so has each size that varies
+    outputs: tuple[TensorSpec, ...]  # a size that varies is a name, or an expression in the names
+    sizes: dict[str, Number]  # in order of first appearance; each is at least 1
+    assumptions: Assumptions  # the graph is right only for sizes that meet its conditions and rules
+    weight_names: dict[ir.Buffer, str]  # as in the state dict, for the constants that are in one
+    returns_tuple: bool
+
+
+def freeze(
+    model: Callable[..., Any], inputs: Sequence[Any], example_sizes: dict[str, int] | None = None
+) -> Frozen:
+    """`inputs` are specs or example tensors. `example_sizes` are what the named sizes are traced at."""
+    specs = _named_specs(model, inputs)
+    names = dict.fromkeys(size for spec in specs for size in spec.shape if isinstance(size, str))
+    sizes = {name: _FIRST_EXAMPLE_SIZE + _EXAMPLE_STEP * at for at, name in enumerate(names)}
+    sizes.update(example_sizes or {})
+    shapes = [[sizes[n] if isinstance(n, str) else n or 0 for n in spec.shape] for spec in specs]
+    examples = tuple(zeros(shape, dtype=spec.dtype) for shape, spec in zip(shapes, specs))
+    captured, tensors = _capture(model, specs, examples, ())
+    written = {id(tensor) for tensor, each in zip(tensors, captured.outcome.inputs) if each.is_written}
+    if copied := [at for at, each in enumerate(examples) if id(each) in written]:
+        captured, tensors = _capture(model, specs, examples, copied)
+
+    state = model.state_dict(keep_vars=True) if isinstance(model, Module) else {}
+    state_names = {id(tensor): name for name, tensor in reversed(state.items())}
+    buffers = {id(tensor): each.buffer for tensor, each in zip(tensors, captured.outcome.inputs)}
+    for tensor, each, name in zip(tensors, captured.outcome.inputs, captured.tensor_names()):
+        if each.is_written:
+            raise _keeps_state(captured.body, each.buffer, state_names.get(id(tensor), name))
+    given = tuple(buffers.pop(id(each)) for each in examples)
+    weights = {buffers[id(each)]: each.detach() for each in tensors if id(each) in buffers}
+    results, returns_tuple = captured.outcome.result
+    outputs = tuple(each.memory for each in results)
+    body = remove_dead_code(ir.Body(given, captured.body.nodes, outputs, captured.body.constants | weights))
+    used = set(ir.free_values(body.nodes))
+    return Frozen(
+        replace(body, constants={buffer: each for buffer, each in body.constants.items() if buffer in used}),
+        specs,
+        tuple(_spec_of(each, f"output{at}") for at, each in enumerate(outputs)),
+        {str(name): symbol for name, symbol in captured.sizes.items()},
+        captured.assumptions,
+        {buffers[key]: name for key, name in state_names.items() if buffers.get(key) in used},
+        returns_tuple,
+    )
+
+
+def _capture(
+    model: Callable[..., Any],
+    specs: Sequence[TensorSpec],
+    examples: tuple[Tensor, ...],
+    copied: Collection[int],
+) -> tuple[Captured, Sequence[Tensor]]:
+    """The graph, and the tensor for each of its inputs. The model gets copies of the `copied` arguments."""
+
+    def run(*tensors: Tensor) -> tuple[list[Tensor], bool]:
+        given = [each.clone() if at in copied else each.view(each.shape) for at, each in enumerate(tensors)]
+        result = converted(model)(*given)
+        results = [each for each in leaves(result) if each is not None]
+        if not results or not all(isinstance(each, Tensor) for each in results):
+            raise ExportError(
+                f"An exported model returns tensors, and this one returns {result!r:.80}.",
+                place_of_definition(model),
+            )
+        return [each.clone(memory_format=contiguous_format) for each in results], not isinstance(
+            result, Tensor
+        )
+
+    call = Call(run, *Signature(specs).bind(run, examples, {}))
+    with no_grad():
+        captured, makes_state = capture(call, ())
+        if makes_state:
+            run(*examples)
+    found = captured.guards.check(run, call.args, {})
+    assert found is not None
+    return captured, found[: len(captured.outcome.inputs)]
+
+
+def _named_specs(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    if not isinstance(inputs, tuple | list):
+        inputs = [inputs]
+    parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+    defaults = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    specs = []
+    for at, each in enumerate(inputs):
+        if isinstance(each, Tensor | np.ndarray):
+            each = TensorSpec(tuple(each.shape), as_tensor(each).dtype)
+        if not isinstance(each, TensorSpec):
+            raise TypeError(f"Input {at} must be a TensorSpec or an example tensor, and not {each!r:.80}.")
+        name = each.name or (defaults[at] if at < len(defaults) else f"input{at}")
+        shape = [f"{name}_{axis}" if size in (None, "") else size for axis, size in enumerate(each.shape)]
+        specs.append(TensorSpec(shape, each.dtype, name))
+    names = [spec.name for spec in specs]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"Two inputs are named {repeated[0]!r}.")
+    return tuple(specs)
+
+
+def _spec_of(buffer: ir.Buffer, name: str) -> TensorSpec:
+    shape = [repr(size) if isinstance(size, Number) else size for size in buffer.layout.shape]
+    return TensorSpec(shape, buffer.layout.dtype, name)
+
+
+def _keeps_state(body: ir.Body, memory: ir.Buffer, name: str) -> ExportError:
+    writes = [node for node in ir.walk(body.nodes) if isinstance(node, ir.Apply) and node.overwritten]
+    place: Place | None = next(
+        (node.place for node in writes if any(each.memory is memory for each in node.overwritten)), None
+    )
+    return ExportError(
+        f"This changes `{name}`, and an exported model keeps no state, not even a random generator's. "
+        "Call `model.eval()` first, and pass other state or noise in as an input.",
+        place,
+    )
