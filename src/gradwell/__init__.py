@@ -94,6 +94,8 @@ _HOMES = {
 }
 
 if _TYPE_CHECKING:
+    from gradwell import data as data
+    from gradwell import datasets as datasets
     from gradwell import debug as debug
     from gradwell import deploy as deploy
     from gradwell import jit as jit
