@@ -10,10 +10,6 @@ from math import pi as pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gradwell import autograd as autograd
-from gradwell import cuda as cuda
-from gradwell import nn as nn
-from gradwell import optim as optim
-from gradwell import utils as utils
 from gradwell.backends.settings import *
 from gradwell.core import dtypes as _dtypes
 from gradwell.core.autograd.anomalies import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
@@ -94,12 +90,16 @@ _HOMES = {
 }
 
 if _TYPE_CHECKING:
+    from gradwell import cuda as cuda
     from gradwell import data as data
     from gradwell import datasets as datasets
     from gradwell import debug as debug
     from gradwell import deploy as deploy
     from gradwell import jit as jit
+    from gradwell import nn as nn
+    from gradwell import optim as optim
     from gradwell import serialization as serialization
+    from gradwell import utils as utils
     from gradwell.amp.autocast_mode import autocast as autocast
     from gradwell.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
     from gradwell.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
@@ -122,9 +122,8 @@ if _TYPE_CHECKING:
 else:  # to a type checker, it would make every misspelt name valid
     __getattr__ = _attribute_finder(__name__, _HOMES)
 
-    __all__ = sorted(
-        name for name in (*globals(), *_HOMES, "debug", "jit", "serialization") if name[0] != "_"
-    )
+    _MODULES = ("cuda", "debug", "jit", "nn", "optim", "serialization", "utils")
+    __all__ = sorted({name for name in (*globals(), *_HOMES, *_MODULES) if name[0] != "_"})
 
     def __dir__() -> list[str]:
         return [*{*globals(), *__all__}]

@@ -18,13 +18,13 @@ MAX_VALUES = 8  # an epilogue's tensors and numbers
 
 
 class Block(NamedTuple):
-    """Rows of consecutive elements, `pitch` apart. In a matrix, they begin at `first_column`."""
+    """Rows of consecutive elements, `pitch` apart. `first` is their first column of a matrix, or channel."""
 
     start: Any
     rows: Any
     columns: Any
     pitch: Any
-    first_column: Any
+    first: Any
 
 
 class Epilogue(NamedTuple):
@@ -50,15 +50,22 @@ class Alongside(NamedTuple):
 
     data: Buffer
 
-    def read(self, offset: int, column: int) -> Number:
+    def read(self, offset: int, row: int, column: int) -> Number:
         return self.data[offset]
 
 
 class PerColumn(NamedTuple):
     data: Buffer
 
-    def read(self, offset: int, column: int) -> Number:
+    def read(self, offset: int, row: int, column: int) -> Number:
         return self.data[column]
+
+
+class PerRow(NamedTuple):
+    data: Buffer
+
+    def read(self, offset: int, row: int, column: int) -> Number:
+        return self.data[row]
 
 
 class Single(NamedTuple):
@@ -66,14 +73,14 @@ class Single(NamedTuple):
 
     data: Buffer
 
-    def read(self, offset: int, column: int) -> Number:
+    def read(self, offset: int, row: int, column: int) -> Number:
         return self.data[0]
 
 
 class Fixed(NamedTuple):
     value: Number
 
-    def read(self, offset: int, column: int) -> Number:
+    def read(self, offset: int, row: int, column: int) -> Number:
         return self.value
 
 
@@ -81,18 +88,18 @@ class Fixed(NamedTuple):
 def finish_block(
     block: Block,
     function: Callable[..., Any],
-    inputs: Sequence[Alongside | PerColumn | Single | Fixed],
+    inputs: Sequence[Alongside | PerColumn | PerRow | Single | Fixed],
     types: Sequence[Type],
     outputs: Sequence[Buffer],
-    needs_columns: bool,
+    keeps_rows: bool,
 ) -> None:
     rows, columns = block.rows, block.columns
-    if not needs_columns and columns == block.pitch:
+    if not keeps_rows and columns == block.pitch:
         rows, columns = 1, rows * columns
     for row in range(rows):
         for column in lanes(columns):
             offset = block.start + row * block.pitch + column
-            values = [each.read(offset, block.first_column + column) for each in inputs]
+            values = [each.read(offset, block.first + row, block.first + column) for each in inputs]
             results = function(*[convert(value) for value, convert in zip(values, types)])
             for output, result in zip(outputs, results if len(outputs) > 1 else (results,)):
                 output[offset] = result

@@ -10,6 +10,7 @@ import math
 import operator
 from typing import NamedTuple
 
+from gradwell.compiler.target import TARGETS
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
@@ -17,6 +18,7 @@ from gradwell.core.shapes import Ints, MemoryFormat, channels_last, contiguous_f
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.convolution import launches
 from gradwell.kernels.convolution.launches import Convolution, Operand, Pair
+from gradwell.kernels.vectors import round_up
 from gradwell.ops.checks import require_floats
 from gradwell.ops.copying import launch_copy
 from gradwell.runtime.launch import Given, Launch
@@ -103,10 +105,34 @@ def _describe(input: Layout, weight: Layout, output: Layout, sliding: Sliding) -
 
 
 def _output_launch(
-    input: Layout, weight: Layout, bias: Layout | None, out: Layout, *, sliding: Sliding
+    input: Layout,
+    weight: Layout,
+    bias: Layout | None,
+    out: Layout,
+    *,
+    sliding: Sliding,
+    is_packed: bool = False,
 ) -> Launch:
-    launch = launches.prepare_forward(_describe(input, weight, out, sliding), bias is not None)
+    launch = launches.prepare_forward(_describe(input, weight, out, sliding), bias is not None, is_packed)
     return launch if bias is not None else launch.taking(Given(0), Given(1), 0, Given(2))
+
+
+def _packed_layout(weight: Layout, *, groups: int) -> Layout:
+    """It has room for the panels of any target, so that a graph doesn't depend on one."""
+    outputs, *rest = weight.shape
+    panel = math.lcm(*(target.tile_columns(weight.dtype.element) for target in TARGETS.values()))
+    return weight.resized((groups, round_up(outputs // groups, panel), math.prod(rest)))
+
+
+def _pack_launch(weight: Layout, out: Layout, *, groups: int) -> Launch:
+    operand = Operand(weight.shape, not weight.is_contiguous)
+    return launches.prepare_packing(weight.dtype.element, operand, groups)
+
+
+def _packed_launch(
+    input: Layout, packed: Layout, bias: Layout | None, out: Layout, *, sliding: Sliding, weight: Layout
+) -> Launch:
+    return _output_launch(input, weight, bias, out, sliding=sliding, is_packed=True)
 
 
 def _input_launch(upstream: Layout, weight: Layout, out: Layout, *, sliding: Sliding, **_: object) -> Launch:
@@ -176,4 +202,13 @@ CONV2D_WEIGHT_GRADIENT = Primitive(
         lambda grad, upstream, sliding, layouts: _input_gradient(upstream, grad, sliding, layouts[0]),
         lambda grad, input, sliding: convolve(input, grad, sliding),
     ],
+)
+
+# Only the graph optimiser makes these two.
+PACK_FILTERS = Primitive("pack_filters", _packed_layout, _pack_launch)
+PACKED_CONV2D = Primitive(
+    "packed_conv2d",
+    _packed_launch,
+    _packed_launch,
+    named_by=lambda input, packed, bias, *, sliding, weight: None,
 )

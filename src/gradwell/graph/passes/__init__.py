@@ -1,11 +1,13 @@
 """The optimiser. Each pass takes a graph and gives an equal one.
 
-`simplify`, `layouts`, `lifetimes`, `packing` and `small_products` come first, and each stands alone. For
-fusion read `fusion`, which orders the nodes, and `pointwise`, which strings their formulas together. The four
-kinds are `elementwise`, `epilogues`, `reductions`, and `rows` with its `blocks`. `walks` compares layouts.
+`simplify`, `batch_norms`, `layouts`, `lifetimes`, `packing` and `small_products` come first, and each stands
+alone. For fusion read `fusion`, which orders the nodes, and `pointwise`, which strings their formulas
+together. The four kinds are `elementwise`, `epilogues`, `reductions`, and `rows` with its `blocks`. `walks`
+compares layouts.
 """
 
 from gradwell.graph import ir
+from gradwell.graph.passes.batch_norms import unfold_batch_norms
 from gradwell.graph.passes.elementwise import ElementwiseFusion
 from gradwell.graph.passes.epilogues import EpilogueFusion
 from gradwell.graph.passes.fusion import Refusal, find_refusals, fuse
@@ -26,7 +28,7 @@ def optimize(body: ir.Body, refusals: list[Refusal] | None = None) -> ir.Body:
     body = remove_dead_code(body)
     if body.may_alias:
         return body
-    body = fold_constants(choose_layouts(remove_dead_code(share_values(body))))
+    body = fold_constants(choose_layouts(unfold_batch_norms(remove_dead_code(share_values(body)))))
     body = allow_small_products(pack_weights(delay_growth(recompute_cheap_values(body))))
     for fusion in _FUSIONS:
         body = fuse(body, fusion(body))

@@ -22,15 +22,23 @@ from gradwell.graph.passes.pointwise import (
     refs_of,
     result_refs,
 )
-from gradwell.graph.passes.walks import covers, is_same, is_same_place, is_same_walk, stretched_strides
+from gradwell.graph.passes.walks import (
+    covers,
+    is_same,
+    is_same_place,
+    is_same_shape,
+    is_same_walk,
+    stretched_strides,
+)
 from gradwell.kernels import epilogue
-from gradwell.ops.convolution import CONV2D, CONV2D_INPUT_GRADIENT
+from gradwell.ops.convolution import CONV2D, CONV2D_INPUT_GRADIENT, PACKED_CONV2D
 from gradwell.ops.elementwise import launch_elementwise
 from gradwell.ops.matmul import PACKED_MATMUL, SIZED_MATMUL
 from gradwell.runtime.launch import Given, Launch, in_sequence
 
 _MATMULS = (SIZED_MATMUL, PACKED_MATMUL)
-_PRODUCTS = (*_MATMULS, CONV2D, CONV2D_INPUT_GRADIENT)
+_PRODUCTS = (*_MATMULS, CONV2D, PACKED_CONV2D, CONV2D_INPUT_GRADIENT)
+_PER_CHANNEL = object()  # a reader of rows or of columns, as the sizes turn out to lay the image
 
 
 class EpilogueFusion(Fusion):
@@ -95,6 +103,9 @@ def _reader(operand: Layout, grid: Layout, product: ir.Apply) -> Any:
     """How an epilogue finds the operand's element, if it can."""
     if is_same_walk(operand, grid):
         return epilogue.Alongside
+    is_image = product.primitive not in _MATMULS and is_same_walk(grid, grid_of(product))
+    if is_image and is_same_shape(stretched_strides(operand, 4), (0, 1, 0, 0)):
+        return _PER_CHANNEL
     *outer, last = stretched_strides(operand, max(grid.ndim, 1))
     if not all(is_same(stride, 0) for stride in outer):
         return None
@@ -123,6 +134,8 @@ class WithEpilogue(Merged):
         own = len([each for each in operands if each is not None])
         home = Given(own + len(others) + self._home)
         sources = home, *(Given(own + at) for at in range(len(others) + len(outputs)))
+        per_channel = epilogue.PerRow if product.is_contiguous else epilogue.PerColumn
+        readers = [per_channel if each is _PER_CHANNEL else each for each in self._readers]
 
         def describe(reader: Any, operand: Any, dtype: DType) -> Any:
             return reader(operand.buffer if isinstance(operand, Layout) else late_number(operand, dtype))
@@ -136,10 +149,10 @@ class WithEpilogue(Merged):
                 (small,) = epilogue.finish_block.prepare(
                     epilogue.ANY_BLOCK,
                     self._function,
-                    tuple(map(describe, self._readers, inputs, self._types)),
+                    tuple(map(describe, readers, inputs, self._types)),
                     tuple(each.element for each in self._types),
                     tuple(each.buffer for each in outputs),
-                    epilogue.PerColumn in self._readers,
+                    epilogue.PerColumn in readers or epilogue.PerRow in readers,
                 ).calls
                 if not small.code.file.failures:  # the large kernel couldn't explain them
                     return Launch((epilogue.with_epilogue(launch.calls[0], small, sources),))

@@ -3,7 +3,7 @@
 One panel of B is packed at a time and stays in L1, while the patch and the sums pass by it from L2.
 """
 
-from gradwell.compiler.language import Buffer, load, scratch, target, tasks
+from gradwell.compiler.language import Buffer, load, prefetch, scratch, target, tasks
 from gradwell.compiler.types import int64
 from gradwell.kernels.convolution.filter_sums import Block, Split, sum_over_boxes
 from gradwell.kernels.convolution.layouts import Bias, Filters, Images, Patch, copy_in, skewed
@@ -19,7 +19,7 @@ from gradwell.kernels.convolution.windows import (
 )
 from gradwell.kernels.epilogue import Epilogue
 from gradwell.kernels.tiles import Tile, add_products, add_scaled, for_row_tiles, zero_tile
-from gradwell.kernels.vectors import ceil_div, round_up
+from gradwell.kernels.vectors import CACHE_LINE_BYTES, ceil_div, round_up
 from gradwell.runtime.kernel import kernel
 
 
@@ -48,7 +48,7 @@ def convolve(
         outputs = min(block_outputs, filters.outputs - first_output)
         reads, writes = scratch(int64, window.pixels()), scratch(int64, window.pixels())
         patch = scratch(dtype, window.input_pixels() * block_inputs + width)
-        packed = scratch(dtype, filters.taps * block_inputs * panel)
+        own = scratch(dtype, 0 if filters.packed_inputs else filters.taps * block_inputs * panel)
         sums = scratch(dtype, window.output_pixels() * pitch)
         window.list_inputs(reads, 1)
         window.list_outputs(writes, pitch)
@@ -59,11 +59,32 @@ def convolve(
             window.gather(source, group * filters.inputs + first_input, inputs, patch, inputs, inputs)
             for column in range(0, outputs, panel):
                 first = group, first_output + column, first_input
-                sides = filters.pair(first, inputs, packed, panel, inputs * panel)
-                copy_in(*sides, min(panel, outputs - column), panel)
-                _add_panel(window, patch, reads, inputs, packed, sums + column, writes, pitch)
+                if filters.packed_inputs:
+                    packed = filters.packed_panel(*first)
+                else:
+                    packed = own
+                    _pack_panel(filters, first, inputs, own)
+                _add_panel(
+                    window, patch, reads, inputs, packed, sums + column, writes, pitch, filters.packed_inputs
+                )
         window.scatter(out, group * filters.outputs + first_output, outputs, sums, pitch)
         window.box.finish(epilogue, out, group * filters.outputs + first_output, outputs)
+
+
+@kernel
+def pack(filters: Filters, packed: Filters) -> None:
+    """Write every panel that `convolve` would pack, for filters that never change."""
+    panel, block = target().tile_columns(filters.data.dtype), packed.packed_inputs
+    grid = filters.groups, ceil_div(filters.inputs, block), ceil_div(filters.outputs, panel)
+    for group, layer, index in tasks(*grid, cost=8 * filters.taps * block):
+        first = group, index * panel, layer * block
+        _pack_panel(filters, first, min(block, filters.inputs - layer * block), packed.packed_panel(*first))
+
+
+def _pack_panel(filters: Filters, first: tuple[int, int, int], inputs: int, packed: Buffer) -> None:
+    panel = target().tile_columns(packed.dtype)
+    sides = filters.pair(first, inputs, packed, panel, inputs * panel)
+    copy_in(*sides, min(panel, filters.outputs - first[1]), panel)
 
 
 def _add_panel(
@@ -75,8 +96,15 @@ def _add_panel(
     sums: Buffer,
     writes: Buffer,
     pitch: int,
+    is_streamed: int,
 ) -> None:
+    """With `is_streamed` the next panel follows this one in memory, and each tile fetches a part of it."""
     panel, pixels, horizontal = target().tile_columns(sums.dtype), window.pixels(), window.axes[1]
+    line, size = (
+        CACHE_LINE_BYTES // sums.dtype.itemsize,
+        window.axes[0].taps * horizontal.taps * inputs * panel,
+    )
+    lines = ceil_div(size * target().tile_rows, pixels * line * window.axes[0].taps) if is_streamed else 0
 
     def add_phase(down: Taps, across: Taps, first_pixel: int) -> None:
         depth = inputs
@@ -88,6 +116,9 @@ def _add_panel(
             rows = [patch + reads[min(first + i, pixels - 1)] * inputs for i in range(height)]
 
             def add_tap(tile: Tile, tap: int, shift: int) -> Tile:
+                ahead = (first // target().tile_rows * window.axes[0].taps + tap // horizontal.taps) * lines
+                for i in range(lines):
+                    prefetch(packed, size + (ahead + i) * line)
                 shifted = [row + shift * inputs for row in rows]
                 return add_products(tile, shifted, 1, packed + tap * inputs * panel, panel, depth)
 

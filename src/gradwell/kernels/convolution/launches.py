@@ -23,6 +23,7 @@ from gradwell.runtime.targets import current_target
 _DIRECT_PIXELS = 288
 _DIRECT_GRADIENT_PIXELS = 160  # the panel of gradients shares L1 with a cache line of input for each
 _DIRECT_GRADIENT_OUTPUTS = 128
+_WIDEST_VECTOR = 16  # elements
 _DEPTHWISE_PIXELS = 256
 _LARGEST_BOX = 4096  # pixels, counting those that a stride passes over
 
@@ -87,10 +88,28 @@ def choose_path(convolution: Convolution) -> Path:
     return "direct"
 
 
-def prepare_forward(convolution: Convolution, has_bias: bool) -> Launch:
+def prepare_forward(convolution: Convolution, has_bias: bool, is_packed: bool = False) -> Launch:
     """A launch that takes the addresses of the input, weight, bias (any number, if none) and output."""
     filters, axes = _filters(convolution), _axes(convolution)
+    filters = _packed(filters) if is_packed else filters
     return _prepare(convolution, convolution.input, filters, has_bias, convolution.output, axes)
+
+
+def prepare_packing(dtype: Type, weight: Operand, groups: int) -> Launch:
+    """A launch that takes the addresses of the weight and of its packed copy. Depthwise filters have none."""
+    filters = _grouped_filters(dtype, weight, groups)
+    return direct.pack.prepare(filters, _packed(filters))
+
+
+def _packed(filters: Filters) -> Filters:
+    """The blocks suit every vector width, so that the widths in an export can share one copy."""
+    return filters._replace(packed_inputs=_block_inputs(filters, 1, _WIDEST_VECTOR))
+
+
+def _block_inputs(filters: Filters, phases: int, multiple: int) -> int:
+    """The filters of one phase are about as deep as a matmul's tile."""
+    most = round_up(ceil_div(current_target().tile_depth * phases, filters.taps), multiple)
+    return min(even_block(filters.inputs, most, multiple), filters.inputs)
 
 
 def prepare_input_gradient(convolution: Convolution) -> Launch:
@@ -154,11 +173,10 @@ def _prepare(
 
     def directly() -> Launch:
         boxes = _pixel_boxes(out, axes, _DIRECT_PIXELS)
-        # The sums take up to half of L2, and the filters of one phase are about as deep as a matmul's tile.
+        # The sums take up to half of L2.
         outputs = max(target.l2_bytes // 2 // dtype.itemsize // boxes.pixels(), target.tile_columns(dtype))
         phases = min(axes[0].spread * axes[1].spread, filters.taps, 4)
-        most_inputs = round_up(ceil_div(target.tile_depth * phases, filters.taps), target.lanes(dtype))
-        inputs = min(even_block(filters.inputs, most_inputs, target.lanes(dtype)), filters.inputs)
+        inputs = filters.packed_inputs or _block_inputs(filters, phases, target.lanes(dtype))
         return direct.convolve.prepare(NO_EPILOGUE, *operands, axes, boxes, outputs, inputs)
 
     if path == "depthwise":
@@ -185,13 +203,15 @@ def _images(dtype: Type, operand: Operand) -> Images:
 
 
 def _filters(convolution: Convolution) -> Filters:
-    outputs, inputs, height, width = convolution.weight.shape
-    output_stride, input_stride, _, tap_stride = convolution.weight.strides
     groups = 1 if choose_path(convolution) == "depthwise" else convolution.groups
+    return _grouped_filters(convolution.dtype, convolution.weight, groups)
+
+
+def _grouped_filters(dtype: Type, weight: Operand, groups: int) -> Filters:
+    outputs, inputs, height, width = weight.shape
+    output_stride, input_stride, _, tap_stride = weight.strides
     strides = outputs // groups * output_stride, output_stride, input_stride, tap_stride
-    return Filters(
-        Late(convolution.dtype.pointer), groups, outputs // groups, inputs, height * width, strides, 0
-    )
+    return Filters(Late(dtype.pointer), groups, outputs // groups, inputs, height * width, strides, 0)
 
 
 def _axes(convolution: Convolution) -> tuple[Axis, Axis]:

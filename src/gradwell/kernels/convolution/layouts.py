@@ -56,6 +56,13 @@ class Filters(NamedTuple):
     taps: int
     strides: tuple[int, ...]  # of those four
     flipped: int  # 1 if the taps are taken last to first
+    packed_inputs: int = 0  # in each block, if `data` is what `direct.pack` wrote
+
+    def packed_panel(self, group: int, first_output: int, first_input: int) -> Buffer:
+        """A panel of outputs, by tap and then input. They lie in the order of blocks, and then of outputs."""
+        room = round_up(self.outputs, target().tile_columns(self.data.dtype))
+        inputs = min(self.packed_inputs, self.inputs - first_input)
+        return self.data + ((group * self.inputs + first_input) * room + first_output * inputs) * self.taps
 
     def pair(
         self, first: tuple[int, int, int], inputs: int, panel: Buffer, input_step: int, tap_step: int

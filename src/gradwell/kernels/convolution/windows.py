@@ -72,7 +72,8 @@ class Box(NamedTuple):
         runs = (channels, pixels, channel_stride) if column_stride == 1 else (pixels, channels, column_stride)
         for image in range(self.image, self.image + self.images):
             for row in range(self.row, self.row + lines):
-                epilogue.run(Block(offset_of((image, channel, row, self.column), out.strides), *runs, 0))
+                start = offset_of((image, channel, row, self.column), out.strides)
+                epilogue.run(Block(start, *runs, channel))
 
 
 class Boxes(NamedTuple):

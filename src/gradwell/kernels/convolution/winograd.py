@@ -184,8 +184,25 @@ def _pack_filters(filters: Filters, part: Block, packed: Buffer) -> None:
     panel = target().tile_columns(packed.dtype)
     for column in range(0, part.outputs, panel):
         first = part.group, part.first_output + column, part.first_input
-        sides = filters.pair(first, part.inputs, packed + column * part.inputs * _TAPS, _TAPS * panel, panel)
-        copy_in(*sides, min(panel, part.outputs - column), panel)
+        out = packed + column * part.inputs * _TAPS
+        if filters.packed_inputs:
+            _reorder_panel(filters, first, part.inputs, out)
+        else:
+            sides = filters.pair(first, part.inputs, out, _TAPS * panel, panel)
+            copy_in(*sides, min(panel, part.outputs - column), panel)
+
+
+def _reorder_panel(filters: Filters, first: tuple[int, int, int], inputs: int, out: Buffer) -> None:
+    """From filters that were packed for the direct path, so that one copy serves every size of image."""
+    group, first_output, first_input = first
+    width, panel, block = target().lanes(out.dtype), target().tile_columns(out.dtype), filters.packed_inputs
+    for start in range(first_input - first_input % block, first_input + inputs, block):
+        source, size = filters.packed_panel(group, first_output, start), min(block, filters.inputs - start)
+        for tap in range(_TAPS):
+            for input in range(max(start, first_input), min(start + size, first_input + inputs)):
+                for lane in unroll(0, panel, width):
+                    value = load(source, (tap * size + input - start) * panel + lane, width)
+                    store(out, ((input - first_input) * _TAPS + tap) * panel + lane, value)
 
 
 @out_of_line
