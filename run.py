@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-BENCHMARKS = ("inference", "kernels", "matmul", "operations", "startup", "training")
+BENCHMARKS = ("deployment", "inference", "kernels", "matmul", "operations", "startup", "training")
 
 
 def install(extras: str) -> None:
