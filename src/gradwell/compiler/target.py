@@ -39,6 +39,15 @@ class Target:
     def tile_columns(self, element: Type) -> int:
         return self.tile_vectors * self.lanes(element)
 
+    @property
+    def pointer_bits(self) -> int:
+        return 32 if self.triple.startswith(("wasm32", "thumb")) else 64
+
+    @property
+    def feature_list(self) -> str:
+        """`features` as LLVM spells them."""
+        return ",".join("+" + feature for feature in self.features)
+
 
 # 4 rows x 2 vectors take 8 of the 16 registers: without fused multiply-add each product needs one more.
 X86_64 = Target(
@@ -106,6 +115,44 @@ NEON = replace(
 )
 
 TARGETS = {target.name: target for target in (AVX512, AVX2, X86_64, NEON)}
+
+# The rest are for native exports alone. One packed copy of the weights serves every width in an export, and
+# whatever machine makes the export packs it. So all have the panels of AVX2 and NEON: 64 bytes by 256.
+
+# Each multiply-add broadcasts its element of A from memory, so a step is 9 loads for 8 of them. Eight sums
+# cover the latency of two units. More rows would leave their addresses no registers, and L1 no free way.
+NARROW_AVX512 = replace(AVX512, tile_rows=8, short_tile_rows=4, tile_vectors=1, tile_depth=256)
+
+# 2 rows x 4 vectors take 8 of the 16 registers; 4 hold a row of B, 1 a broadcast of A, and 1 a product.
+WIDE_X86_64 = replace(X86_64, tile_rows=2, short_tile_rows=1, tile_vectors=4)
+
+# An engine turns this into SSE or NEON, with no fused multiply-add. Browsers have run it since 2023.
+WASM = replace(
+    WIDE_X86_64,
+    name="wasm",
+    triple="wasm32-unknown-unknown",
+    cpu="mvp",
+    features=("simd128", "sign-ext", "nontrapping-fptoint", "bulk-memory"),
+    has_rounding=True,
+)
+
+# There is no SIMD, so LLVM makes each vector 4 of the 32 float registers, and one row of sums takes half.
+# The two sizes of cache only bound the scratch of a block.
+CORTEX_M4 = replace(
+    WIDE_X86_64,
+    name="cortex-m4",
+    triple="thumbv7em-unknown-none-eabihf",
+    cpu="cortex-m4",
+    features=("vfp4d16sp",),
+    vector_registers=8,
+    l1_bytes=8 * KIB,
+    l2_bytes=32 * KIB,
+    tile_rows=1,
+)
+
+CORTEX_M7 = replace(
+    CORTEX_M4, name="cortex-m7", cpu="cortex-m7", features=("fp-armv8d16",), has_rounding=True
+)
 
 
 @cache

@@ -32,14 +32,18 @@ class Module:
 
     @property
     def text(self) -> str:
-        bits = self.target.vector_bits
-        attributes = (
-            f'nounwind "no-builtins" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        )
         weights = '!0 = !{!"branch_weights", i32 100000, i32 1}'
-        return "\n".join(
-            [*self.definitions, *self.declarations.values(), f"attributes #0 = {{ {attributes} }}", weights]
-        )
+        return "\n".join([*self.definitions, *self.declarations.values(), attributes(self.target), weights])
+
+
+def attributes(target: Target) -> str:
+    """The line that defines `#0`, for every function. It keeps its target in a module that has several."""
+    bits = target.vector_bits
+    return (
+        f'attributes #0 = {{ nounwind "no-builtins" "target-cpu"="{target.cpu}" '
+        f'"target-features"="{target.feature_list}" '
+        f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+    )
 
 
 def write_module(function: ir.Function, symbol: str, target: Target) -> Module:

@@ -45,14 +45,14 @@ def _llvm_target(triple: str) -> llvm.Target:
 def new_target_machine(target: Target, relocatable: bool = False) -> llvm.TargetMachine:
     """Code for this process uses absolute addresses, since its sections can land gigabytes apart.
 
-    `relocatable` is for a shared library instead.
+    `relocatable` is for a linker instead. Only 64-bit machines have shared libraries, and need PIC.
     """
     with llvm_lock:
         return _llvm_target(target.triple).create_target_machine(
             cpu=target.cpu,
-            features=",".join("+" + feature for feature in target.features),
+            features=target.feature_list,
             opt=2,
-            reloc="pic" if relocatable else "static",
+            reloc="pic" if relocatable and target.pointer_bits == 64 else "static",
             codemodel="small" if relocatable else "large",
         )
 
@@ -133,6 +133,13 @@ class Generation:
                 self._code, self._emitted = ctypes.string_at(start, size), None
                 library.LLVMPY_DisposeMemoryBuffer(buffer)
             return self._code
+
+
+def optimized(source: Source, target: Target) -> str:
+    """The module's text after its passes, for a linker."""
+    parsed = _parse(source, target, True)
+    parsed.passes.run(parsed.module, parsed.builder)
+    return str(parsed.module)
 
 
 def assembly(source: Source, target: Target) -> str:
