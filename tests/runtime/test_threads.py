@@ -161,3 +161,17 @@ def test_the_interpreter_exits_cleanly_in_the_middle_of_a_kernel(run_script):
             time.sleep(0.01)
     """
     assert run_script(script) == ["True"]
+
+
+def test_a_thread_that_works_alone_starts_no_worker_and_binds_no_other_thread(run_script):
+    printed = run_script(
+        """
+        from gradwell.runtime.native import work_alone
+        set_num_threads(2)
+        loner = threading.Thread(target=lambda: print(work_alone() or counts_correctly()))
+        loner.start()
+        loner.join()
+        print(threading.active_count(), counts_correctly(), threading.active_count())
+        """
+    )
+    assert printed == ["True", "1", "True", "2"]

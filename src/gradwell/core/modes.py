@@ -19,6 +19,7 @@ class _Modes(threading.local):
         self.runs_eagerly = False  # whether captured functions do
         self.tapes: tuple[Any, ...] = ()  # the gradient tapes that are open
         self.default_devices: tuple[Any, ...] = ()
+        self.draws: Any = None  # in a data pipeline's function, what gives its own default generator
 
 
 modes = _Modes()

@@ -12,6 +12,7 @@ from typing import Any, Self
 from gradwell.core.devices import Device, DeviceLike, cpu, resolve
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import int64, uint8
+from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.random import count_draw
@@ -92,14 +93,25 @@ class Generator:
         return self
 
 
-default_generator = Generator()
-default_generator.__setstate__(_STATE.pack(secrets.randbits(63), 0))
+def seeded_generator(seed: int) -> Generator:
+    """`Generator().manual_seed(seed)` for a seed of 63 bits, without running a kernel."""
+    generator = Generator.__new__(Generator)
+    generator.__setstate__(_STATE.pack(seed, 0))
+    return generator
+
+
+default_generator = seeded_generator(secrets.randbits(63))
+
+
+def current_generator() -> Generator:
+    """The default one, here. A graph outlives a pipeline function's call, so it takes the global one."""
+    return default_generator if modes.draws is None or modes.capture else modes.draws.generator
 
 
 def take_ticket(generator: Generator | None) -> Tensor:
     """A copy of the state for one random primitive to read. No other draw gets the same."""
     if generator is None:
-        generator = default_generator
+        generator = current_generator()
     elif not isinstance(generator, Generator):
         raise TypeError(f"generator must be a gw.Generator, and not {type(generator).__name__}.")
     state = generator._state
@@ -111,24 +123,24 @@ def take_ticket(generator: Generator | None) -> Tensor:
 
 def manual_seed(seed: int) -> Generator:
     """Seed the generator that random operations use by default, and return it."""
-    return default_generator.manual_seed(int(seed))
+    return current_generator().manual_seed(int(seed))
 
 
 def seed() -> int:
     """Give the default generator a seed that the operating system chooses, and return that."""
-    return default_generator.seed()
+    return current_generator().seed()
 
 
 def initial_seed() -> int:
     """The seed of the default generator."""
-    return default_generator.initial_seed()
+    return current_generator().initial_seed()
 
 
 def get_rng_state() -> Tensor:
     """The state of the default generator, as a tensor of bytes."""
-    return default_generator.get_state()
+    return current_generator().get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
     """Put the default generator back to what `get_rng_state` gave."""
-    default_generator.set_state(new_state)
+    current_generator().set_state(new_state)

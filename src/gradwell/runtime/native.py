@@ -34,6 +34,9 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
+_loner_key = ctypes.c_void_p(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))())
+ctypes.pythonapi.PyThread_tss_create(_loner_key)
+
 
 @cache
 def _object_file() -> ObjectFile:
@@ -66,6 +69,7 @@ class _Runtime:
         self.allowance = ctypes.c_int64.from_address(loader.address_of("gradwell_scratch_allowance"))
         self.allowance.value = scratch_limit()
         ctypes.c_void_p.from_address(loader.address_of("gradwell_printer")).value = id(_print)
+        ctypes.c_void_p.from_address(loader.address_of("gradwell_loner_key")).value = _loner_key.value
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # launches point into it until the very end
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
@@ -101,6 +105,11 @@ def make_launch(raiser: Callable[..., NoReturn], header: bytes) -> Any:
             started.set_threads(threads)
             _runtime = started
     return _new_builtin(ctypes.addressof(_runtime.launch), (raiser, header), None)
+
+
+def work_alone() -> None:
+    """From now on, this thread's kernels leave the pool to others. For threads that keep the cores busy."""
+    ctypes.pythonapi.PyThread_tss_set(_loner_key, ctypes.c_void_p(1))
 
 
 def get_num_threads() -> int:

@@ -5,7 +5,8 @@ that the same thread meets the same memory in kernel after kernel. A thread clai
 and then of the others', so a worker that the system has paused holds up no more than one chunk.
 
 A thread reads the job's description only after it has claimed a chunk. The job can't end before that chunk
-does, so a worker that wakes late never mixes two jobs. A caller that finds the pool busy works alone.
+does, so a worker that wakes late never mixes two jobs. A caller that finds the pool busy works alone, as does
+one that has called `native.work_alone`.
 """
 
 from gradwell.compiler.backend.convention import ERROR_RECORD, Status
@@ -34,6 +35,7 @@ def text(triple: str) -> str:
 @start_workers = internal global ptr null  ; a Python function
 @count_format = private constant [2 x i8] c"L\\00"
 @nap_lock = internal global ptr null  ; always held, so a timed wait on it is a portable sleep
+@gradwell_loner_key = global ptr null  ; of a thread-local value, set in threads that work alone
 @pool_busy = internal global i32 0, align 128
 @job_number = internal global i64 0, align 128
 @job_pending = internal global i64 0, align 128
@@ -49,6 +51,7 @@ def text(triple: str) -> str:
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
+declare ptr @PyThread_tss_get(ptr)
 declare void @Py_DecRef(ptr)
 declare void {pause.replace(" 1)", ")")}
 declare i64 @llvm.smin.i64(i64, i64)
@@ -376,7 +379,12 @@ divide:
   %chunks = call i64 @grain(i64 %count, i64 %grain)
   %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %chunks)
   %shared = icmp sgt i64 %useful, 1
-  br i1 %shared, label %take_pool, label %alone
+  br i1 %shared, label %ask_caller, label %alone
+ask_caller:
+  %key = load ptr, ptr @gradwell_loner_key
+  %mark = call ptr @PyThread_tss_get(ptr %key)
+  %sociable = icmp eq ptr %mark, null
+  br i1 %sociable, label %take_pool, label %alone
 take_pool:
   %busy = atomicrmw xchg ptr @pool_busy, i32 1 acquire
   %taken = icmp eq i32 %busy, 0

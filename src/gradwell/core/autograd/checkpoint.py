@@ -31,7 +31,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.modes import as_captured, enable_grad, modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.autocasting import autocasting
-from gradwell.ops.generators import default_generator
+from gradwell.ops.generators import current_generator
 
 
 class CheckpointError(RuntimeError):
@@ -229,7 +229,7 @@ def checkpoint(
         not modes.grad_enabled or open_levels()
     ):  # a segment would be missing from the history of whole batches
         return call()
-    ignored = None if same_draws else default_generator._state
+    ignored = None if same_draws else current_generator()._state
     if modes.capture:
         return modes.capture.segment(call, ignored).record()
     return Segment(call, Past(ignored), same_draws and determinism_check == "default").record()

@@ -9,7 +9,7 @@ from typing import Any
 from gradwell.core.modes import as_captured, running_eagerly
 from gradwell.core.tensor import Tensor
 from gradwell.core.trees import leaves_of, matching_leaves, outline, with_leaves
-from gradwell.ops.generators import default_generator
+from gradwell.ops.generators import current_generator
 from gradwell.ops.joining import cat
 
 
@@ -55,10 +55,10 @@ def vmap(
 
         if chunk_size is None or chunk_size >= size:
             return with_leaves(*run(values, size)[:2])
-        chunks, random_state = [], default_generator._state.clone()
+        chunks, random_state = [], current_generator()._state.clone()
         for start in range(0, size, chunk_size):
             if randomness == "same":
-                default_generator._state.copy_(random_state)
+                current_generator()._state.copy_(random_state)
             count = min(chunk_size, size - start)
             parts = [each if dim is None else each.narrow(0, start, count) for each, dim in zip(values, dims)]
             output, results, places = run(parts, count)
