@@ -1,6 +1,7 @@
 """Links an export's modules and data into one file, with the linkers in the `ziglang` package and no libc."""
 
 import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -18,8 +19,7 @@ from gradwell.deploy.native.routines import routines_for
 
 MOST_DATA_BYTES = 2000 << 20  # code reaches its data by 32-bit offsets
 _WASM_STACK_BYTES = 1 << 20
-# Arithmetic that a Cortex-M lacks. Every compiler for it links these; `__aeabi_mem...` would need libc.
-_ARM_ARITHMETIC = re.compile(r"__aeabi_(?!mem)\w+")
+_MACH_O_HEADER_BYTES, _MACH_O_SYMBOL_TABLE, _MACH_O_UNDEFINED = 32, 2, 1
 
 
 def link(
@@ -46,8 +46,7 @@ def link(
             f"{size >> 20:,}. A .gwm file has no such limit."
         )
     sources = [(Source(text) if isinstance(text, str) else text, target) for text, target in modules]
-    if routines := routines_for(machine):
-        sources.append((Source(routines, thorough=False), machine.plainest))
+    sources += [(Source(text), machine.plainest) for text in routines_for(machine)]
     if suffix.lower() != ".o":
         objects = separate_objects(sources, arrays, exported, machine.plainest)
         return _library(objects, exported, machine, stem + suffix)
@@ -72,56 +71,70 @@ def _library(objects: Sequence[bytes], exported: Sequence[str], machine: Machine
         inputs = [f"{index}.o" for index in range(len(objects))]
         for each, code in zip(inputs, objects):
             (folder / each).write_bytes(code)
+        (folder / "out").mkdir()
         _zig([*_linker(machine, exported, file_name), *inputs], folder, machine)
-        return (folder / "out").read_bytes()
+        library = (folder / "out" / file_name).read_bytes()
+    if machine.system in ("macos", "ios"):  # this linker always takes the system's library too
+        _refuse_undefined(_imports_of_mach_o(library), machine)
+    return library
 
 
 def _linker(machine: Machine, exported: Sequence[str], file_name: str) -> list[str]:
-    """The command that writes `out`, less its inputs. The same inputs give the same bytes."""
+    """The command that writes the file in the folder `out`, less its inputs. Nothing in it has a date."""
+    out = f"out/{file_name}"
     match machine.system:
         case "linux" | "android":
-            # The largest pages that each system has. Android has required 16 kB since its version 15.
+            # The largest pages that each system has. Android's may be 16 kB from its version 15.
             page = 16384 if machine.system == "android" else 4096 if machine.is_x86 else 65536
-            return [
-                *("ld.lld", "-shared", "--no-undefined", "-Bsymbolic", "--gc-sections", "--strip-all"),
-                *("-z", f"max-page-size={page}", "-z", "noexecstack", f"--soname={file_name}", "-o", "out"),
-            ]
+            options = f"-shared --no-undefined -Bsymbolic --gc-sections --strip-all -z max-page-size={page}"
+            return ["ld.lld", *options.split(), f"--soname={file_name}", "-o", out]
         case "windows":
-            return [
-                *("lld-link", "/dll", "/noentry", "/nodefaultlib", "/noimplib", "/Brepro", "/out:out"),
-                *(f"/export:{name}" for name in exported),
-            ]
+            options = "/dll /noentry /nodefaultlib /noimplib /Brepro"
+            return ["lld-link", *options.split(), f"/out:{out}", *(f"/export:{name}" for name in exported)]
         case "macos" | "ios":
             system = f"{machine.name}.11.0" if machine.system == "macos" else machine.name
+            options = (
+                f"-dynamic -target {system} -OReleaseSmall -fno-compiler-rt -fstrip -dead_strip --name out "
+                "-headerpad_max_install_names --cache-dir cache --global-cache-dir cache"
+            )
             return [
-                *(
-                    "build-lib",
-                    "-dynamic",
-                    "-target",
-                    system,
-                    "-OReleaseSmall",
-                    "-fno-compiler-rt",
-                    "-fstrip",
-                ),
-                *("-dead_strip", "-headerpad_max_install_names", "-install_name", f"@rpath/{file_name}"),
-                *("--cache-dir", "cache", "--global-cache-dir", "cache", "--name", "out", "-femit-bin=out"),
+                "build-lib",
+                *options.split(),
+                "-install_name",
+                f"@rpath/{file_name}",
+                f"-femit-bin={out}",
             ]
         case "wasm":
             # With the stack first, an overflow traps instead of running into the weights.
-            return [
-                *("wasm-ld", "--no-entry", "--strip-all", "--fatal-warnings", "-o", "out"),
-                *("--stack-first", "-z", f"stack-size={_WASM_STACK_BYTES}"),
-                *(f"--export={name}" for name in (*exported, "__heap_base")),
-            ]
+            options = (
+                f"--no-entry --strip-all --fatal-warnings --stack-first -z stack-size={_WASM_STACK_BYTES}"
+            )
+            exports = [f"--export={name}" for name in (*exported, "__heap_base")]
+            return ["wasm-ld", *options.split(), *exports, "-o", out]
         case "none":
-            return ["ld.lld", "--warn-unresolved-symbols", "--entry", exported[0], "-o", "out"]
+            return ["ld.lld", "--entry", exported[0], "-o", out]
 
 
 def _zig(arguments: Sequence[str], folder: Path, machine: Machine) -> None:
     command = [sys.executable, "-m", "ziglang", *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-    undefined = set(re.findall(r"undefined (?:hidden )?symbol: (\S+)", done.stderr))
-    if missing := sorted(name for name in undefined if not _ARM_ARITHMETIC.fullmatch(name)):
-        raise ExportError(f"The code for {machine.name} would need {', '.join(missing)} from outside it.")
+    _refuse_undefined(re.findall(r"undefined (?:hidden )?symbol: (\S+)", done.stderr), machine)
     if done.returncode:
         raise ExportError(f"The linker for {machine.name} failed: {done.stderr.strip()}")
+
+
+def _refuse_undefined(symbols: Sequence[str], machine: Machine) -> None:
+    if symbols:
+        names = ", ".join(sorted(set(symbols)))
+        raise ExportError(f"The code for {machine.name} would need {names} from outside it.")
+
+
+def _imports_of_mach_o(library: bytes) -> list[str]:
+    command = _MACH_O_HEADER_BYTES
+    while (head := struct.unpack_from("<II", library, command))[0] != _MACH_O_SYMBOL_TABLE:
+        command += head[1]
+    table, count, strings = struct.unpack_from("<III", library, command + 8)
+    entries = struct.iter_unpack("<IB11x", library[table : table + 16 * count])
+    starts = [strings + name for name, kind in entries if kind == _MACH_O_UNDEFINED]
+    names = [library[start : library.index(0, start)].decode() for start in starts]
+    return [name for name in names if name != "dyld_stub_binder"]

@@ -1,9 +1,17 @@
 """The routines that LLVM's code calls unasked, which a C library or a compiler's run time would supply."""
 
 import struct
+from functools import cache
+from typing import NamedTuple
 
 from gradwell.compiler.backend.processor import raw_function
+from gradwell.compiler.backend.writer import Writer
+from gradwell.compiler.pipeline import write_function
+from gradwell.compiler.target import Target
+from gradwell.compiler.types import uint64
+from gradwell.deploy.native import long_arithmetic as long
 from gradwell.deploy.native.machines import Machine
+from gradwell.runtime.kernel import Late
 
 # Windows grows a stack through one guard page, so a function with a large frame has each page touched first.
 # The frame's size is in rax, and only r10, r11 and the flags may change.
@@ -68,9 +76,93 @@ define i128 @__multi3(i128 %a, i128 %b) noinline optnone nounwind {
 """
 
 
-def routines_for(machine: Machine) -> str:
-    """Their LLVM text, which is empty for most machines."""
-    if machine.system == "windows":
-        name, code = ("___chkstk_ms", _PROBE_X86) if machine.is_x86 else ("__chkstk", _PROBE_ARM)
-        return raw_function(f"void @{name}()", code)
-    return _WIDE_PRODUCT if machine.system == "wasm" else ""
+class _Routine(NamedTuple):
+    """One of Arm's run-time ABI, which passes even floats in integer registers."""
+
+    result: str
+    operands: tuple[str, ...]
+    operation: long.Operation
+    flag: int = 0
+
+
+_ONE, _TWO, _SHORT, _PAIR = ("i64",), ("i64", "i64"), ("i32",), "{i64, i64}"
+
+_ON_LONG_INTEGERS = {
+    "__aeabi_ldivmod": _Routine(_PAIR, _TWO, long.quotient, 1),
+    "__aeabi_uldivmod": _Routine(_PAIR, _TWO, long.quotient),
+    "__aeabi_l2f": _Routine("i32", _ONE, long.integer_to_single, 1),
+    "__aeabi_ul2f": _Routine("i32", _ONE, long.integer_to_single),
+    "__aeabi_l2d": _Routine("i64", _ONE, long.integer_to_double, 1),
+    "__aeabi_ul2d": _Routine("i64", _ONE, long.integer_to_double),
+    "__aeabi_f2lz": _Routine("i64", _SHORT, long.single_to_integer),
+    "__aeabi_f2ulz": _Routine("i64", _SHORT, long.single_to_integer),
+    "__aeabi_d2lz": _Routine("i64", _ONE, long.double_to_integer),
+    "__aeabi_d2ulz": _Routine("i64", _ONE, long.double_to_integer),
+}
+
+_ON_DOUBLES = {
+    "__aeabi_dadd": _Routine("i64", _TWO, long.add),
+    "__aeabi_dsub": _Routine("i64", _TWO, long.add, 1),
+    "__aeabi_dmul": _Routine("i64", _TWO, long.multiply),
+    "__aeabi_ddiv": _Routine("i64", _TWO, long.divide),
+    "__aeabi_dcmplt": _Routine("i32", _TWO, long.compare, long.LESS),
+    "__aeabi_dcmple": _Routine("i32", _TWO, long.compare, long.LESS | long.EQUAL),
+    "__aeabi_dcmpeq": _Routine("i32", _TWO, long.compare, long.EQUAL),
+    "__aeabi_dcmpge": _Routine("i32", _TWO, long.compare, long.GREATER | long.EQUAL),
+    "__aeabi_dcmpgt": _Routine("i32", _TWO, long.compare, long.GREATER),
+    "__aeabi_dcmpun": _Routine("i32", _TWO, long.compare, long.UNORDERED),
+    "__aeabi_f2d": _Routine("i64", _SHORT, long.single_to_double),
+    "__aeabi_d2f": _Routine("i32", _ONE, long.double_to_single),
+    "__aeabi_i2d": _Routine("i64", _SHORT, long.integer_to_double, 1),
+    "__aeabi_ui2d": _Routine("i64", _SHORT, long.integer_to_double),
+    "__aeabi_d2iz": _Routine("i32", _ONE, long.double_to_integer),
+    "__aeabi_d2uiz": _Routine("i32", _ONE, long.double_to_integer),
+    "sqrt": _Routine("double", ("double",), long.square_root),  # libm's, in a float register
+}
+
+
+def _calling_kernel(name: str, routine: _Routine) -> str:
+    writer = Writer({})
+    let, words, slot = writer.let, writer.stack_slot("[3 x i64]"), writer.stack_slot("i64")
+    widening = {"i64": "bitcast", "double": "bitcast", "i32": "sext" if routine.flag else "zext"}
+    operands = [let(f"{widening[type]} {type} %x{at} to i64") for at, type in enumerate(routine.operands)]
+    for at, value in enumerate([operands[0], operands[-1], routine.flag]):
+        writer.do(f"store i64 {value}, ptr {let(f'getelementptr i64, ptr {words}, i32 {at}')}")
+    writer.do(f"store i64 {let(f'ptrtoint ptr {words} to i64')}, ptr {slot}")
+    let(f"call i32 @long.{routine.operation.__name__}(ptr null, ptr {slot})")
+    result = let(f"load i64, ptr {words}")
+    if routine.result == _PAIR:
+        remainder = let(f"sub i64 %x0, {let(f'mul i64 {result}, %x1')}")
+        half = let(f"insertvalue {_PAIR} poison, i64 {result}, 0")
+        result = let(f"insertvalue {_PAIR} {half}, i64 {remainder}, 1")
+    else:
+        result = let(f"{'trunc' if routine.result == 'i32' else 'bitcast'} i64 {result} to {routine.result}")
+    parameters = ", ".join(f"{type} %x{at}" for at, type in enumerate(routine.operands))
+    header = f"define {routine.result} @{name}({parameters}) nounwind {{"
+    return "\n".join([header, *writer.entry, *writer.lines, f"  ret {routine.result} {result}", "}"])
+
+
+@cache
+def _arm_routines(target: Target) -> tuple[str, ...]:
+    has_doubles = not any(feature.endswith("sp") for feature in target.features)
+    routines = _ON_LONG_INTEGERS | ({} if has_doubles else _ON_DOUBLES)
+    kernels, callers = [], [_calling_kernel(name, routine) for name, routine in routines.items()]
+    for operation in dict.fromkeys(routine.operation for routine in routines.values()):
+        symbol = f"long.{operation.__name__}"
+        function = long.in_place.translate(Late(uint64.pointer), operation, target=target)
+        kernels.append(write_function(function, symbol, target)[0].text)
+        callers.append(f"declare i32 @{symbol}(ptr, ptr)")
+    return *kernels, "\n".join(callers)
+
+
+def routines_for(machine: Machine) -> tuple[str, ...]:
+    """The text of their LLVM modules. Most machines need none."""
+    match machine.system:
+        case "windows":
+            name, code = ("___chkstk_ms", _PROBE_X86) if machine.is_x86 else ("__chkstk", _PROBE_ARM)
+            return (raw_function(f"void @{name}()", code),)
+        case "wasm":
+            return (_WIDE_PRODUCT,)
+        case "none":
+            return _arm_routines(machine.plainest)
+    return ()
