@@ -66,6 +66,12 @@ def bits_of(number: Any, kind: type) -> int:
         raise OverflowError(f"A graph's integers have 64 bits, and {number} needs more.") from None
 
 
+def values_of(node: ir.Apply) -> list[Any]:
+    """The refs and numbers that its launch is called with."""
+    results = () if node.primitive.updates else node.results
+    return [each for each in (*node.operands, *results) if each is not None]
+
+
 class Assembler:
     def __init__(
         self, sizes: Mapping[int, int], sized: Callable[[Layout], Layout], lower: Callable[[ir.Apply], Launch]
@@ -125,7 +131,7 @@ class Assembler:
     # Scalars
 
     def scalar(self, number: Any, kind: type | None = None) -> Scalar:
-        number = substitute(number, self.sizes)
+        number = substitute(number, self.sizes) if self.sizes else number
         kind = kind or kind_of(number)
         number = compute("float", number) if kind is float else number
         if not isinstance(number, Number):
@@ -182,18 +188,14 @@ class Assembler:
         base, start = self.places[ref.buffer.memory]
         moving, shift = (ZERO, ref.offset) if type(ref.offset) is int else self.scalar(ref.offset)[0]
         if moving != ZERO:
-            base = self._compute("add", [((base, 0), int), ((moving, 0), int)], int)[0][0]
+            self.emit(driver.ADVANCE, moved := self.new_register(), base, moving)
+            base = moved
         return base, start + shift
 
     # Kernels and the host
 
     def _apply(self, node: ir.Apply) -> None:
-        given = [
-            each
-            for each in (*node.operands, *(() if node.primitive.updates else node.results))
-            if each is not None
-        ]
-        launch = self.lower(node)
+        given, launch = values_of(node), self.lower(node)
         if not launch.calls and not launch.on_host:
             return
         values = [(self.address(each), int) if isinstance(each, ir.Ref) else each for each in given]

@@ -64,7 +64,7 @@ class Assumptions:
         if truth.operation == "not_":
             return not self.decide(truth.operands[0], asker)
         _refuse_registers(truth)
-        truth = self._simplified(truth)
+        truth = self.simplified(truth)
         if not isinstance(truth, Number):
             return truth
         is_equality, has_sizes = truth.operation == "eq", "size" in sorts_in(truth)
@@ -93,7 +93,7 @@ class Assumptions:
     def pin(self, number: Number) -> Any:
         """The number's value in this call, to which the graph is then limited."""
         _refuse_registers(number)
-        number = self._simplified(number)
+        number = self.simplified(number)
         value = substitute(number, self.values)
         if isinstance(value, Number):
             raise refusal(
@@ -106,7 +106,7 @@ class Assumptions:
 
     def require_equal(self, first: tuple[Any, ...], second: tuple[Any, ...]) -> None:
         for a, b in zip(first, second):
-            if isinstance(equal := self._simplified(a == b), Number):
+            if isinstance(equal := self.simplified(a == b), Number):
                 self._assume(equal, True)
 
     def run_rule(self, rule: Callable[..., Any], *arguments: Any) -> Any:
@@ -147,7 +147,7 @@ class Assumptions:
             if wanted != found:
                 raise RuntimeError(f"These sizes give a shape of {found}, where the graph has {wanted}.")
 
-    def _simplified(self, number: Any) -> Any:
+    def simplified(self, number: Any) -> Any:
         while (simpler := substitute(number, self._known)) is not number and isinstance(simpler, Number):
             number = simpler
         return simpler

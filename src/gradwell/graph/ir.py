@@ -93,6 +93,7 @@ class Host:
 
     function: Callable[..., None]
     operands: tuple[Any, ...]
+    place: Place | None = None
 
 
 @dataclass(frozen=True, eq=False)

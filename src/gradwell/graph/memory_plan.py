@@ -20,6 +20,7 @@ from gradwell.core.layout import Layout
 from gradwell.graph import ir
 from gradwell.graph.ir import bytes_of
 from gradwell.graph.passes.pointwise import refs_of, result_refs, spent_operands
+from gradwell.graph.passes.walks import is_same
 from gradwell.graph.symbols import identity
 from gradwell.ops.creation import EMPTY
 from gradwell.runtime.allocator import ALIGNMENT
@@ -30,7 +31,7 @@ _BUNDLES = 128  # of one size
 
 
 @dataclass(eq=False)
-class _Life:
+class Life:
     first: int
     last: int
     size: int
@@ -50,27 +51,43 @@ def plan_memory(
     sized: Callable[[Layout], Layout],
 ) -> MemoryPlan:
     """`outputs` are distinct memories. Those in `placed` have a place already."""
-    lives, positions = _find_lives(nodes, placed, sized)
+    lives, end = find_lives(nodes, outputs, placed, sized)
+    places, arena_bytes = place_lives(list(dict.fromkeys(lives.values())), end)
+    return MemoryPlan({memory: places[life] for memory, life in lives.items()}, arena_bytes)
+
+
+def find_lives(
+    nodes: list[ir.Node],
+    outputs: list[ir.Buffer],
+    placed: Container[Any],
+    sized: Callable[[Layout], Layout],
+) -> tuple[dict[ir.Buffer, Life], int]:
+    """The life of each memory, which several may share, and a time after them all. Sizes may be symbols."""
+    lives, positions = _find_spans(nodes, placed, sized)
     end = 2 * len(positions) + 2
     for index, memory in enumerate(outputs):
-        life = lives.setdefault(memory, _Life(end, end, bytes_of(sized(memory.layout))))
+        life = lives.setdefault(memory, Life(end, end, bytes_of(sized(memory.layout))))
         life.last, life.output = end, index
     for node, position in positions.items():
         if isinstance(node, ir.Apply):
             _reuse_operands(node, position, lives)
-    distinct = list(dict.fromkeys(lives.values()))
+    return lives, end
+
+
+def place_lives(distinct: list[Life], end: int) -> tuple[dict[Life, tuple[int | None, int]], int]:
+    """For each an output or the arena, and an offset; and the arena's size."""
     bundles = _bundle(distinct) if len(distinct) > _MOST_PACKED_SINGLY else {}
     places, arena_bytes = _pack([*dict.fromkeys(bundles.get(each, (each,))[0] for each in distinct)], end)
     for life, (bundle, offset) in bundles.items():
         places[life] = places[bundle][0], places[bundle][1] + offset
-    return MemoryPlan({memory: places[life] for memory, life in lives.items()}, arena_bytes)
+    return places, arena_bytes
 
 
-def _find_lives(
+def _find_spans(
     nodes: list[ir.Node], placed: Container[Any], sized: Callable[[Layout], Layout]
-) -> tuple[dict[ir.Buffer, _Life], dict[ir.Node, int]]:
+) -> tuple[dict[ir.Buffer, Life], dict[ir.Node, int]]:
     positions = {node: 2 * index for index, node in enumerate(ir.walk(nodes))}
-    lives: dict[ir.Buffer, _Life] = {}
+    lives: dict[ir.Buffer, Life] = {}
     births: dict[ir.Buffer, int] = {}
 
     def visit(block: list[ir.Node], loops: tuple[tuple[int, int], ...]) -> None:
@@ -85,7 +102,7 @@ def _find_lives(
                 # What was there before a loop is alive throughout it.
                 first, last = next((span for span in loops if birth <= span[0]), (at, at))
                 if value.memory not in lives:
-                    lives[value.memory] = _Life(first, last, bytes_of(sized(value.layout)))
+                    lives[value.memory] = Life(first, last, bytes_of(sized(value.layout)))
                 lives[value.memory].last = max(lives[value.memory].last, last)
             span = [(at, positions[[*ir.walk([node])][-1]] + 1)] if isinstance(node, ir.Loop) else []
             for inner in ir.blocks_of(node):
@@ -95,15 +112,15 @@ def _find_lives(
     return lives, positions
 
 
-def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]) -> None:
+def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, Life]) -> None:
     """Work element by element can put a result in the place of an operand that dies there."""
     refs = refs_of(node)
     for result in result_refs(node):
         new = lives.get(result.buffer.memory)
         for old in dict.fromkeys(lives.get(each.buffer.memory) for each in spent_operands(node, result)):
-            if not (
-                old and new and old is not new and old.last == position == new.first and old.size == new.size
-            ):
+            if not (old and new and old is not new and old.last == position == new.first):
+                continue
+            if not is_same(old.size, new.size):
                 continue
             uses = [each for each in refs if lives.get(each.buffer.memory) in (old, new)]
             if all(each.layout is result.layout and identity(each.offset) == "0" for each in uses):
@@ -112,12 +129,12 @@ def _reuse_operands(node: ir.Apply, position: int, lives: dict[ir.Buffer, _Life]
                 break
 
 
-def _bundle(lives: list[_Life]) -> dict[_Life, tuple[_Life, int]]:
+def _bundle(lives: list[Life]) -> dict[Life, tuple[Life, int]]:
     """An unrolled loop has many lives of each size. This gives each a longer and larger one, and an offset.
 
     In order of birth, each takes the lowest free lane of its size. A bundle is some neighbouring lanes.
     """
-    by_size: dict[int, list[_Life]] = defaultdict(list)
+    by_size: dict[int, list[Life]] = defaultdict(list)
     for life in sorted(lives, key=lambda life: life.first):
         if life.output is None:
             by_size[life.size + -life.size % ALIGNMENT].append(life)
@@ -133,17 +150,17 @@ def _bundle(lives: list[_Life]) -> dict[_Life, tuple[_Life, int]]:
                 heappush(free, heappop(busy)[1])
             lanes.append(heappop(free) if free else len(busy))
             heappush(busy, (life.last, lanes[-1]))
-        width, bundles = max(lanes) // _BUNDLES + 1, dict[int, _Life]()
+        width, bundles = max(lanes) // _BUNDLES + 1, dict[int, Life]()
         for life, lane in zip(alike, lanes):
-            bundle, offset = bundles.setdefault(lane // width, _Life(life.first, 0, 0)), lane % width * size
+            bundle, offset = bundles.setdefault(lane // width, Life(life.first, 0, 0)), lane % width * size
             bundle.last, bundle.size = max(bundle.last, life.last), max(bundle.size, offset + size)
             found[life] = bundle, offset
     return found
 
 
-def _pack(lives: list[_Life], end: int) -> tuple[dict[_Life, tuple[int | None, int]], int]:
+def _pack(lives: list[Life], end: int) -> tuple[dict[Life, tuple[int | None, int]], int]:
     """Largest first, each takes the tightest gap among those that are placed and alive with it."""
-    places: dict[_Life, tuple[int | None, int]]
+    places: dict[Life, tuple[int | None, int]]
     places = {life: (life.output, 0) for life in lives if life.output is not None}
     lenders = [life for life in places if life.size >= _LEAST_LENT_BYTES]
     rest = sorted((life for life in lives if life not in places), key=lambda life: (-life.size, life.first))

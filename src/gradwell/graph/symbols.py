@@ -202,6 +202,9 @@ class Truth(Number):
     __slots__ = ()
     stands_for = bool
 
+    def __index__(self) -> int:
+        return int(_assumptions().pin(self))
+
 
 _CLASSES: dict[type, type[Number]] = {int: Integer, float: Real, bool: Truth}
 
@@ -318,8 +321,8 @@ def _range_of(factor: Number) -> tuple[float, float]:
     return -math.inf, math.inf
 
 
-def lowest(integer: Any) -> float:
-    """A value that the integer is never below."""
+def lowest(integer: Any, range_of: Callable[[Number], tuple[float, float]] = _range_of) -> float:
+    """A value that the integer is never below, if each of its factors stays in its range."""
     if not isinstance(integer, Number):
         return integer
     # Each factor is counted from its own lowest value, so that `batch * length - length` is seen not to fall.
@@ -328,11 +331,11 @@ def lowest(integer: Any) -> float:
     for term, coefficient in terms_of(integer).items():
         product: Polynomial = {(): coefficient}
         for factor in factors_of(term):
-            low, high = _range_of(factor)
+            low, high = range_of(factor)
             if low == -math.inf:
                 return low
             widths[factor.serial] = high - low
-            product = _times(product, {(factor.serial,): 1, (): int(low)})
+            product = _times(product, {(factor.serial,): int(low != high), (): int(low)})
         shifted = _plus(shifted, product)
     falling = [n * math.prod(map(widths.__getitem__, term)) for term, n in shifted.items() if term and n < 0]
     return shifted.get((), 0) + sum(falling)
@@ -401,6 +404,11 @@ def compute(operation: str, *operands: Any) -> Any:
     return (
         _intern(_result_kind(operation, operands, kinds), operation, operands) if simpler is None else simpler
     )
+
+
+def unsimplified(operation: str, a: Any, b: Any) -> Number:
+    """An operation on integers, for a caller that has simplified it with ranges of its own."""
+    return _intern(int, operation, (a, b))
 
 
 def _as_whole(number: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph import ir
-from gradwell.graph.errors import Place, refusal
+from gradwell.graph.errors import Place, refusal, users_place
 from gradwell.graph.nests import leaves, map_leaves
 from gradwell.graph.symbols import Number, substitute
 
@@ -69,7 +69,7 @@ def call_when_run(function: Callable[..., Any], arguments: tuple[Any, ...], name
         return function(*map(_joined, filled))
 
     call.__name__ = name
-    modes.capture.add(ir.Host(call, tuple(map(modes.capture.operand, varying(arguments)))))
+    modes.capture.add(ir.Host(call, tuple(map(modes.capture.operand, varying(arguments))), users_place()))
 
 
 def preview(argument: Any) -> Any:

@@ -17,15 +17,18 @@ ZERO, POSITION = 0, 1
 WORDS = 4
 
 STOP = 0
-CALL = 1  # a kernel's address, and the number of its slots; then for each a register and what to add to it
+# A kernel's address less a register, the number of its slots, and that register. For each slot there follow
+# a register and what to add to it.
+CALL = 1
 JUMP_UNLESS = 2  # a position, and the condition
 OFFSET = 3  # the first source plus a constant
 LOAD, LOAD_BYTE, STORE = 4, 5, 6  # the first source is an address; a store's target is its value
+ADVANCE = 7  # an address plus an integer. It can't fail: with a tag, as on Android, an address is any int64
 # The driver stops at an operation that it can't do as Python would, such as a division by zero.
 ON_INTEGERS = dict(
-    zip(("add", "mul", "floordiv", "mod", "min", "max", "lt", "le", "eq", "float"), range(7, 17))
+    zip(("add", "mul", "floordiv", "mod", "min", "max", "lt", "le", "eq", "float"), range(8, 18))
 )
-ON_FLOATS = dict(zip(("add", "sub", "mul", "truediv", "lt", "le", "eq"), range(17, 24)))
+ON_FLOATS = dict(zip(("add", "sub", "mul", "truediv", "lt", "le", "eq"), range(18, 25)))
 
 _SAFE = 2.0**62
 
@@ -36,8 +39,9 @@ def _on_integers(operation: int, a: int, b: int) -> tuple[int, bool]:
     if operation == ON_INTEGERS["mul"]:
         return a * b, abs(float64(a) * float64(b)) < _SAFE
     if operation <= ON_INTEGERS["mod"]:
-        quotient = a // max(b, 1)
-        return quotient if operation == ON_INTEGERS["floordiv"] else a - quotient * b, b > 0
+        quotient = a // (b if b != 0 else 1)
+        is_right = b > 0 or (b < 0 and a > int64.lowest)
+        return quotient if operation == ON_INTEGERS["floordiv"] else a - quotient * b, is_right
     if operation <= ON_INTEGERS["max"]:
         return min(a, b) if operation == ON_INTEGERS["min"] else max(a, b), True
     if operation == ON_INTEGERS["float"]:
@@ -59,8 +63,13 @@ def _compare(which: int, a: float, b: float) -> int:
 
 
 def _drive(table: Buffer, registers: Buffer, words: Buffer, octets: Buffer, only_calls: bool) -> None:
+    run_table(table, registers, scratch(int64, MAX_SLOTS), words, octets, only_calls)
+
+
+def run_table(
+    table: Buffer, registers: Buffer, slots: Buffer, words: Buffer, octets: Buffer, only_calls: bool
+) -> None:
     """`words` and `octets` start at address 0, and so reach all of memory."""
-    slots = scratch(int64, MAX_SLOTS)
     at = registers[POSITION]
     while True:
         registers[POSITION] = at
@@ -70,13 +79,15 @@ def _drive(table: Buffer, registers: Buffer, words: Buffer, octets: Buffer, only
             for slot in range(first):
                 slots[slot] = registers[table[at + 2 * slot]] + table[at + 2 * slot + 1]
             at += 2 * first
-            call(target, slots)
+            call(target + registers[second], slots)
         elif only_calls or operation == STOP:
             break
         elif operation == JUMP_UNLESS:
             at = at if registers[first] != 0 else target
         elif operation == OFFSET:
             registers[target] = registers[first] + second
+        elif operation == ADVANCE:
+            registers[target] = registers[first] + registers[second]
         elif operation == LOAD:
             registers[target] = words[registers[first] >> 3]
         elif operation == LOAD_BYTE:

@@ -150,6 +150,7 @@ def _for_pixels(
             start, stop = rows.sources, 0
             for row in range(top, bottom):
                 start, stop = min(start, rows.starts[row]), max(stop, rows.stops[row])
+            start, stop = max(start, 0), min(stop, rows.sources)  # tells an export how large they can be
             skipped, needed = start * columns.sources, max(stop - start, 0) * columns.sources
             images = [scratch(dtype, needed * planes) for dtype, _ in zip(types, sources)]
             outs = [scratch(dtype, pixels * planes) for dtype, _ in zip(types, results)]

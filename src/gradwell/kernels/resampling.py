@@ -105,6 +105,7 @@ def _transposed(band: _Band) -> _Band:
             if firsts[source] < 0:
                 firsts[source] = i
             taps = max(taps, i - firsts[source] + 1)
+    taps = min(taps, band.results)  # tells an export how large it can be
     turned = _empty_band(band.weights.dtype, taps, band.sources, band.results)
     for source in range(band.sources):
         turned.starts[source] = max(firsts[source], 0)

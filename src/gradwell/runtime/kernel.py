@@ -24,6 +24,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial, update_wrapper
 from types import FunctionType
@@ -88,7 +89,7 @@ def buffer_of(array: np.ndarray) -> Bound:
     return Bound(numpy_arrays.element_type(array).pointer, array.ctypes.data)
 
 
-class _Arguments:
+class Arguments:
     """The arguments of a call, sorted into what the code depends on and what only the launch does."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
@@ -107,7 +108,7 @@ class _Arguments:
             )
 
     def _sort(self, argument: Any) -> None:
-        kind = type(argument)
+        kind = argument.__class__  # an export's sizes are symbols, which pass for numbers
         if kind is int or kind is float:
             self.bound.append(argument)
             self.key.append(kind)
@@ -132,9 +133,9 @@ class _Arguments:
         def convert(argument: Any) -> Any:
             if isinstance(argument, Late | Bound):
                 return Parameter(argument.type, next(late if isinstance(argument, Late) else bound))
-            if type(argument) in (int, float):
+            if (kind := argument.__class__) in (int, float):
                 real = float64 if is_double else float32
-                return Parameter(int64 if type(argument) is int else real, next(bound))
+                return Parameter(int64 if kind is int else real, next(bound))
             if (parts := children(argument)) is not None:
                 return rebuild(argument, [convert(part) for part in parts])
             return argument.value if isinstance(argument, Const) else argument
@@ -166,6 +167,19 @@ def compiling_together() -> Iterator[None]:
     with loading_together(native.get_num_threads()):
         native.object_file().load_soon()
         yield
+
+
+_describer = ContextVar[Callable[["Kernel", tuple[Any, ...]], Launch] | None]("describer", default=None)
+
+
+@contextmanager
+def describing(describe: Callable[[Kernel, tuple[Any, ...]], Launch]) -> Iterator[None]:
+    """Inside, on this thread, `Kernel.prepare` compiles nothing, and gives `describe(kernel, arguments)`."""
+    token = _describer.set(describe)
+    try:
+        yield
+    finally:
+        _describer.reset(token)
 
 
 def _function_of(code: Code, header: bytes) -> Callable[..., None]:
@@ -201,7 +215,9 @@ class Kernel:
 
     def prepare(self, *arguments: Any) -> Launch:
         """The launch that takes the `Late` arguments, as addresses and numbers, and runs the kernel."""
-        given, target = _Arguments(arguments), current_target()
+        if describe := _describer.get():
+            return describe(self, arguments)
+        given, target = Arguments(arguments), current_target()
         key = (target.name, *given.key)
         code = None if self.is_users else self._specialized.get(key)
         if code is None:
@@ -217,13 +233,13 @@ class Kernel:
 
     def translate(self, *arguments: Any, target: Target | None = None) -> ir.Function:
         """The kernel IR for these arguments, before any pass."""
-        signature = _Arguments(self._from_numpy(arguments)).signature()
-        return self._translate(signature, target or current_target())
+        signature = Arguments(self._from_numpy(arguments)).signature()
+        return self.function_for(signature, target or current_target())
 
-    def _translate(self, signature: tuple[Any, ...], target: Target) -> ir.Function:
+    def function_for(self, signature: tuple[Any, ...], target: Target) -> ir.Function:
         return translate(self.function, signature, target, self.is_users)
 
-    def _digest(self, signature: tuple[Any, ...], target: Target) -> str:
+    def digest_of(self, signature: tuple[Any, ...], target: Target) -> str:
         return fingerprint(self.function, signature, target, self.is_users)
 
     def assembly(self, *arguments: Any, target: Target | None = None) -> str:
@@ -246,11 +262,11 @@ class Kernel:
         return map_leaves(convert, arguments)
 
     def _code_for(self, signature: tuple[Any, ...], target: Target) -> Code:
-        digest = self._digest(signature, target)
+        digest = self.digest_of(signature, target)
         symbol = f"{re.sub('[^A-Za-z_]', '', self.function.__name__)[:64] or 'kernel'}_{digest}"
         with compile_lock:
             if symbol not in _loaded:
-                function = partial(self._translate, signature, target)
+                function = partial(self.function_for, signature, target)
                 file = ObjectFile(symbol, target, lambda: write_function(function(), symbol, target))
                 _loaded[symbol] = Code(file, symbol, partial(self._raise, file.failures))
         return _loaded[symbol]

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from gradwell.compiler.target import Target, host_targets
 
 _overrides: list[Target] = []
+_planned_for = ContextVar[Target | None]("planned_for", default=None)
 target_listeners: list[Callable[[], None]] = []  # whoever keeps launches that are prepared for one target
 
 
@@ -21,6 +23,8 @@ def _runnable(name: str) -> Target:
 
 def current_target() -> Target:
     """The fastest that the machine runs, unless GRADWELL_TARGET or `use_target` names another."""
+    if target := _planned_for.get():
+        return target
     if not _overrides:
         _overrides.append(_runnable(os.environ.get("GRADWELL_TARGET") or next(iter(host_targets()))))
     return _overrides[-1]
@@ -36,6 +40,16 @@ def use_target(name: str) -> Iterator[Target]:
     finally:
         _overrides.pop()
         _tell_listeners()
+
+
+@contextmanager
+def planning_for(target: Target) -> Iterator[None]:
+    """For an export: any target, on this thread alone. Eager operations keep their plans, so run none."""
+    token = _planned_for.set(target)
+    try:
+        yield
+    finally:
+        _planned_for.reset(token)
 
 
 def _tell_listeners() -> None:

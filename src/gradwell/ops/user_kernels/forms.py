@@ -56,7 +56,7 @@ class Form:
         }
         self.digest = fingerprint(variant.digest, tuple(self.signature))
         code = self.translate()
-        self.kernel = Translated(variant.function, code, self.digest)
+        self.kernel = Translated(variant.function, code, self.digest, self.code_for)
         roots = {each.buffer for each in ir.walk(code.body) if isinstance(each, ir.Store | ir.Accumulate)}
         self.written = [at for at in self.arrays if code.body.parameters[at] in roots]
         # Dispatch takes the operands that are written first. A kernel that writes nothing can still raise.
@@ -73,10 +73,16 @@ class Form:
             tuple[int, ...], Any
         ] = {}  # by the operands that need one; `gradients.py` fills it
 
-    def translate(self, keeps_rules: bool = False) -> ir.Function:
-        return translate(
-            self.variant.function, self.variant.arguments(self.signature), self.target, True, keeps_rules
-        )
+    def translate(self, keeps_rules: bool = False, target: Target | None = None) -> ir.Function:
+        arguments = self.variant.arguments(self.signature)
+        return translate(self.variant.function, arguments, target or self.target, True, keeps_rules)
+
+    def suits(self, target: Target) -> bool:
+        return (target.has_fma, target.has_rounding) == (self.target.has_fma, self.target.has_rounding)
+
+    def code_for(self, target: Target) -> ir.Function:
+        """For an export's target, ask on the thread of the capture, before anything that it read changes."""
+        return self.kernel.code if self.suits(target) else self.translate(target=target)
 
     def sizes_of(self, code: ir.Function, shapes: Sequence[Sequence[Any]]) -> dict[ir.Value, Any]:
         """The value of each parameter that is a size, from the shape of each array."""

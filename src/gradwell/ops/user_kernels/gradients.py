@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 from gradwell.compiler import ir
 from gradwell.compiler.gradients import Part, differentiate
 from gradwell.compiler.gradients.footprints import Footprints, Ranges
+from gradwell.compiler.target import Target
 from gradwell.core.autograd.kept import Kept, keep
 from gradwell.core.autograd.nodes import AddingNode, PartialGradient, already_released, edge_of
 from gradwell.core.autograd.ownership import is_unshared
@@ -54,7 +55,13 @@ class Gradient:
         self.form = form
         ranks = {at: array.ndim for at, array in form.arrays.items()}
         self.code, kept, gradients = differentiate(form.translate(keeps_rules=True), ranks, needs)
-        self.kernel = Translated(form.variant.function, self.code, f"{form.digest} for {needs}")
+
+        def code_for(target: Target) -> ir.Function:
+            if form.suits(target):
+                return self.code
+            return differentiate(form.translate(keeps_rules=True, target=target), ranks, needs)[0]
+
+        self.kernel = Translated(form.variant.function, self.code, f"{form.digest} for {needs}", code_for)
         self.numbers = [at for at in range(len(form.kinds)) if at not in form.arrays]
         found, moving = Footprints(self.code.body), {self.code.body.parameters[at] for at in self.numbers}
         self.changed, self.seeds = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import Any
@@ -18,31 +18,42 @@ from gradwell.runtime.launch import Given, Launch
 
 
 class Translated(Kernel):
-    """It takes one argument for each parameter that the IR uses. A `Const` is compiled in."""
+    """It takes one argument for each parameter that the IR uses. A `Const` is compiled in.
 
-    def __init__(self, function: FunctionType, code: ir.Function, digest: str) -> None:
+    The maths functions differ between targets. `code_for` gives the IR for another, with the same parameters.
+    """
+
+    def __init__(
+        self,
+        function: FunctionType,
+        code: ir.Function,
+        digest: str,
+        code_for: Callable[[Target], ir.Function] | None = None,
+    ) -> None:
         super().__init__(function, is_users=True)
-        self.code, self.digest = code, digest
+        self.code, self.digest, self._retranslate = code, digest, code_for
         used = set(ir.free_values(replace(code.body, parameters=())))
         # The stub takes floats only among its first arguments.
         self.used = sorted(
             filter(used.__contains__, code.body.parameters), key=lambda each: not each.type.is_float
         )
 
-    def _digest(self, signature: tuple[Any, ...], target: Target) -> str:
+    def digest_of(self, signature: tuple[Any, ...], target: Target) -> str:
         return fingerprint(self.digest, signature, target)
 
-    def _translate(self, signature: tuple[Any, ...], target: Target) -> ir.Function:
+    def function_for(self, signature: tuple[Any, ...], target: Target) -> ir.Function:
         copier = Copier(builder := Builder(ir.Position("", self.code.name, 0)))
-        slots = {each.position: old for each, old in zip(signature, self.used) if isinstance(each, Parameter)}
+        code = self._retranslate(target) if self._retranslate else self.code
+        used = [*map(dict(zip(self.code.body.parameters, code.body.parameters)).__getitem__, self.used)]
+        slots = {each.position: old for each, old in zip(signature, used) if isinstance(each, Parameter)}
         copier.values = {
             old: builder.constant(each)
-            for each, old in zip(signature, self.used)
+            for each, old in zip(signature, used)
             if not isinstance(each, Parameter)
         }
         with builder.inside(OpenBlock(tuple(slots[at] for at in sorted(slots)))) as body:
-            copier.block(self.code.body)
-        return replace(self.code, body=body.close())
+            copier.block(code.body)
+        return replace(code, body=body.close())
 
     def _lacks_memory(self) -> str:
         if self.code.name == self.function.__name__:
