@@ -182,6 +182,11 @@ class _Walk:
                 return Interval(1 - a.high, 1 - a.low)
             case "and" | "or", [a, b] if is_truth:
                 return Interval(*map(min if operation == "and" else max, a, b))
+            case "or", [a, b] if {*map(type, (*a, *b))} == {int} and a.is_exact and b.is_exact:
+                return Interval(a.low | b.low, a.low | b.low)
+            case "or", [a, b]:  # a negative operand makes it negative, but no lower than that operand
+                high = ends.add(ends.most(a.high, 0), ends.most(b.high, 0))
+                return Interval(ends.least(a.low, b.low), high)
             case "add", [a, b]:
                 return Interval(*map(ends.add, a, b))
             case "sub", [a, b]:
