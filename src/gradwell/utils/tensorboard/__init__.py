@@ -1,0 +1,5 @@
+"""PyTorch's `utils.tensorboard` names."""
+
+from gradwell.utils.tensorboard.writer import FileWriter, SummaryWriter
+
+__all__ = ["FileWriter", "SummaryWriter"]
