@@ -98,7 +98,9 @@ if _TYPE_CHECKING:
     from gradwell import jit as jit
     from gradwell import nn as nn
     from gradwell import optim as optim
+    from gradwell import profiler as profiler
     from gradwell import serialization as serialization
+    from gradwell import summary as summary
     from gradwell import utils as utils
     from gradwell.amp.autocast_mode import autocast as autocast
     from gradwell.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype

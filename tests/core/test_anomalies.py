@@ -36,3 +36,10 @@ def test_variable_gives_a_leaf_on_the_same_memory():
     variable = gw.autograd.Variable(data, requires_grad=True)
     assert type(variable) is gw.Tensor and isinstance(data, gw.autograd.Variable)
     assert variable.is_leaf and variable.requires_grad and variable.data_ptr() == data.data_ptr()
+
+
+def test_a_backward_inside_a_captured_function_is_checked():
+    step = gw.function(lambda x: nan_gradient(x).backward())
+    with gw.autograd.set_detect_anomaly(True), pytest.raises(RuntimeError, match="returned nan") as caught:
+        step(gw.zeros(2, requires_grad=True))
+    assert caught.value.__notes__[0].endswith("return (x.sqrt() * 0).sum()\n")

@@ -37,6 +37,7 @@ class Called:
     values: Sequence[Scalar]  # of the launch
     end: int  # where the launch's calls end
     place: Place | None
+    name: str  # of the operation
 
 
 @dataclass(frozen=True)
@@ -205,9 +206,11 @@ class Assembler:
             return
         if node.primitive is CONVERT and values[0] == values[1]:
             return  # the plan has put the copy in the place of its source
-        self._launch(launch, values, node.place)
+        self._launch(launch, values, node.place, node.primitive.name)
 
-    def _launch(self, launch: Launch, values: Sequence[Any], place: Place | None = None) -> None:
+    def _launch(
+        self, launch: Launch, values: Sequence[Any], place: Place | None = None, name: str = "copy"
+    ) -> None:
         """Each value is a number, or a scalar that is made already."""
 
         def scalar(source: Any, kind: type | None = None) -> Scalar:
@@ -229,7 +232,7 @@ class Assembler:
             positions.append(self.emit(driver.CALL, 0, len(slots)))
             self.table += [word for slot in slots for word in slot]
         for position, call in zip(positions, launch.calls):
-            self.notes[position] = Called(call, launch, for_fallback, len(self.table), place)
+            self.notes[position] = Called(call, launch, for_fallback, len(self.table), place, name)
 
     def _host(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         given = [

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.compiler.debugging import Kernels, is_interpreting
+from gradwell.core.autograd.anomalies import runs_eagerly_while_on
 from gradwell.core.modes import modes
 from gradwell.core.notices import warn
 from gradwell.graph.cache import NO_GRAPH, GraphCache, sizes_of
@@ -168,6 +169,9 @@ class CapturedFunction:
         captured, _ = self._shared.cache.find_or_capture(call)
         names = {each.buffer: name for each, name in zip(captured.outcome.inputs, captured.tensor_names())}
         return Graph.of(self._shared.cache.name, captured.body, names)
+
+
+runs_eagerly_while_on(CapturedFunction)
 
 
 def _as_argument(value: Any) -> Any:

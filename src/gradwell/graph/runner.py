@@ -205,7 +205,7 @@ class _Builder:
             *(f"f{at}" for at in range(len(self.captured.floats))),
             *(f"{each}.address" for each in self.storages.values()),
         ]
-        lines.append(f"numbers = {constant(self.program.run_on)}(written, ({_listed(values)}))")
+        lines.append(f"numbers = {constant(self.program)}.run_on(written, ({_listed(values)}))")
         for at, made in enumerate(outcome.made):
             self.names[made] = f"m{at}"
             making = f"m{at} = {self._tensor_on(made.memory, made.layout, made.offset, made.kind)}"

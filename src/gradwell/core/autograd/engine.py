@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from gradwell.core.autograd.accumulation import add_gradient, add_to_grad, call_hook
 from gradwell.core.autograd.nodes import AddingNode, Edge, Node, PartialGradient, edge_of
@@ -28,8 +28,6 @@ class Pass:
     A leaf is finished as soon as the last node that uses it has run: its hooks are called, and with
     `accumulates` its gradient goes to `.grad`. Otherwise it goes to `found`, as do those of wanted results.
     """
-
-    eager: ClassVar[type[Pass]]  # the class that walks outside a capture, which anomaly detection changes
 
     def __init__(
         self,
@@ -127,9 +125,6 @@ class Pass:
                 hook(leaf)
 
 
-Pass.eager = Pass
-
-
 def _reach(roots: Sequence[Edge], through: NodeTest | None) -> tuple[set[Node], dict[Any, Node]]:
     """The nodes behind the roots, and for each leaf behind those the oldest node that uses it."""
     frontier = [to for to, _ in roots if isinstance(to, Node)]
@@ -217,7 +212,7 @@ def differentiate(
 
     With `through`, they pass only the nodes that it accepts. They have history if grad mode is on.
     """
-    walk = (modes.capture.backward_pass if modes.capture else Pass.eager)(
+    walk = (modes.capture.backward_pass if modes.capture else Pass)(
         [root for root, _, _ in seeded], wanted, through, accumulates
     )
     for root, seed, output in seeded:
