@@ -1,0 +1,102 @@
+"""The layers that `patterns.py` finds. Each gives None where it wouldn't mean what its nodes mean.
+
+`literals` are the constants that only those nodes need.
+"""
+
+import math
+from typing import Any
+
+from gradwell import ops
+from gradwell.core.tensor import Tensor
+from gradwell.deploy.onnx_import.registry import operator
+from gradwell.deploy.onnx_import.values import Known, Value, as_tensor, plain_number
+from gradwell.nn import functional as F
+
+
+@operator("linear", folds=False)
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor | None:
+    fits = weight.ndim == 2 <= x.ndim and bias.shape == weight.shape[1:]
+    return F.linear(x, weight.t(), bias) if fits else None
+
+
+@operator("gelu", folds=False)
+def gelu(x: Tensor, *literals: Value, approximate: str) -> Tensor | None:
+    return F.gelu(x, approximate=approximate) if x.is_floating_point() else None
+
+
+def _trailing_axes(ndim: int, given: Value, keywords: dict[str, Any]) -> int:
+    """How many of the last axes a mean is taken over and keeps, or 0 if it is another kind of mean."""
+    if not keywords["keepdims"] or not isinstance(given, Known | None):
+        return 0
+    axes = given.elements if given else keywords.get("axes", ())
+    return len(axes) * (sorted(at + ndim if at < 0 else at for at in axes) == [*range(ndim)][-len(axes) :])
+
+
+@operator("norm", folds=False)
+def norm(
+    x: Tensor,
+    epsilon: Value,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    first_axes: Value,
+    second_axes: Value,
+    *literals: Value,
+    means: list[dict[str, Any]],
+) -> Tensor | None:
+    """With two means it is layer normalisation, and with one it is by the root mean square."""
+    counts = {_trailing_axes(x.ndim, *each) for each in zip((second_axes, first_axes), means[::-1])}
+    eps, count = plain_number(epsilon, x.ndim), counts.pop()
+    if eps is None or counts or not count or not x.is_floating_point():
+        return None
+    shape = x.shape[-count:]
+    if any(each is not None and each.shape != shape for each in (weight, bias)):
+        result = norm(x, epsilon, None, None, first_axes, second_axes, means=means)
+        assert result is not None and weight is not None
+        return result * weight if bias is None else result * weight + bias
+    return F.layer_norm(x, shape, weight, bias, eps) if len(means) == 2 else F.rms_norm(x, shape, weight, eps)
+
+
+@operator("attention", folds=False)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Value,
+    divisor: Value,
+    factor: Value,
+    q_factor: Value,
+    k_factor: Value,
+    *literals: Value,
+    axis: int,
+    zeroes_nan: bool,
+) -> Tensor | None:
+    """`softmax(q @ k * scale + mask) @ v`. With `zeroes_nan`, a row of the softmax that is NaN is 0."""
+    ndim = q.ndim
+    if not (ndim == k.ndim == v.ndim >= 2 and axis in (-1, ndim - 1)):
+        return None
+    scales = [divisor, factor, q_factor, k_factor]
+    numbers = [1.0 if each is None else plain_number(each, ndim) for each in scales]
+    if None in numbers[:2] or not numbers[0]:
+        return None
+    q, k = (
+        each * as_tensor(scale) if number is None else each
+        for each, scale, number in zip((q, k), scales[2:], numbers[2:])
+    )
+    if q.ndim != ndim or k.ndim != ndim or (mask is not None and not _fits(mask.shape, q, k)):
+        return None
+    if mask is not None:
+        # Where a query may see no key, the softmax is NaN, and the fused operation would give zeros.
+        mask = as_tensor(mask)
+        if not zeroes_nan and mask.shape[-1:] != (0,):
+            mask = ops.where(mask.detach().amax(-1, keepdim=True) == -math.inf, math.nan, mask)
+    scale = math.prod(each for each in numbers[1:] if each is not None) / numbers[0]
+    result = F.scaled_dot_product_attention(q, k.mT, v, mask, scale=scale)
+    if zeroes_nan:  # weights of 0 still give NaN with a value that isn't finite
+        result = ops.where(result.isnan(), (v.detach() * 0).sum(-2, keepdim=True), result)
+    return result
+
+
+def _fits(mask: tuple[int, ...], q: Tensor, k: Tensor) -> bool:
+    """Whether adding the mask leaves the shape of the scores alone."""
+    scores = (*q.shape[:-1], k.shape[-1])
+    return len(mask) <= len(scores) and all(n == 1 or n == m for n, m in zip(mask[::-1], scores[::-1]))
