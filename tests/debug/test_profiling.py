@@ -79,6 +79,25 @@ def test_a_captured_function_runs_its_graph_kernel_by_kernel(capsys):
     assert shrink.capture_count == 1 and capsys.readouterr().out.count("left") == 2
 
 
+def test_a_captured_step_is_charged_to_its_modules_and_passes():
+    model, x = make_model(), gw.ones(3, 4)
+
+    @gw.function
+    def step():
+        model.zero_grad()
+        loss = model(x).sum()
+        loss.backward()
+
+    step()
+    with gw.debug.profile() as profile:
+        step()
+    operations, modules = rows_of(profile), rows_of(profile, "module")
+    assert modules["Sequential.encoder.0"].forward == operations["matmul+relu"].forward > 0
+    assert modules["Sequential.encoder.0"].backward > 0 and modules["Sequential.head"].backward > 0
+    assert operations["matmul+relu_backward"].forward == 0 < operations["matmul+relu_backward"].backward
+    assert rows_of(profile, "line")[f"{__file__}:{step.__wrapped__.__code__.co_firstlineno + 3}"].backward > 0
+
+
 def test_a_graph_that_is_captured_inside_has_its_gradient_and_its_errors():
     x, pick = gw.ones(2, requires_grad=True), gw.function(lambda x, at: x[at].relu())
     with gw.debug.profile() as profile:

@@ -18,6 +18,7 @@ from gradwell.debug.origins import Origin, Origins
 from gradwell.graph.assembly import Called
 from gradwell.graph.function import CapturedFunction
 from gradwell.graph.program import Program
+from gradwell.graph.provenance import work_at
 from gradwell.graph.stepping import in_steps
 from gradwell.nn.modules.module import Module
 from gradwell.nn.modules.observing import ModuleCalls, Path
@@ -125,7 +126,12 @@ class Recorder:
         outer = self._open[-1].origin if self._open else Origin()
 
         def launch(note: Called, run: Callable[[], None]) -> None:
-            self._timed(self.begin(note.name, "kernel", Origin(note.place or outer.place, outer.module)), run)
+            work = work_at(note.place)
+            paths = [self._calls.learn(module) for each in work.modules if (module := each()) is not None]
+            origin = Origin(work.place or outer.place, paths[-1] if paths else outer.module)
+            span = self.begin(note.name, "kernel", origin)
+            span.is_backward |= work.is_backward
+            self._timed(span, run)
 
         return run_on(in_steps(program, launch), *args)
 

@@ -29,6 +29,8 @@ def type_of(values: Any) -> str:
 
 def describe(values: np.ndarray) -> str:
     """Such as `float32[2, 3] from -1 to 4, mean 1.5, 2 NaN`. Complex numbers count by their magnitude."""
+    if not values.ndim:
+        return f"{type_of(values)} {values.item():.4g}"
     wide = (abs(values) if values.dtype.kind == "c" else values).astype(np.float64)
     finite = wide[np.isfinite(wide)]
     with np.errstate(all="ignore"):

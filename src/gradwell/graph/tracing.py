@@ -28,6 +28,7 @@ from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, is_symbolic
 from gradwell.graph.errors import refusal, users_place
+from gradwell.graph.provenance import Provenance
 from gradwell.graph.refusals import ambiguous_write, data_dependent_size, host_read, write_to_listed
 from gradwell.graph.scopes import ORIGIN, Cell, Scope, TracedStorage, cell_of, is_same_place, tensor_on
 from gradwell.graph.shadows import Shadow
@@ -44,6 +45,7 @@ class Trace:
         self.constants: dict[ir.Buffer, Tensor] = {}
         self.producers: dict[ir.Buffer, tuple[ir.Apply, Scope]] = {}  # of 0-d tensors
         self.registers: dict[Any, Any] = {}  # by the element that was read into each
+        self.provenance = Provenance()
         self.replay = 0  # for the nodes that are recorded now
         self.root = self.scope = Scope(None)
         self.root.is_open = True
@@ -257,6 +259,7 @@ class Trace:
             result = self._compute(primitive, operands, parameters, inferred)
         if is_tracked:
             record(primitive, operands, parameters, result)
+            self.provenance.note(result if isinstance(result, tuple) else (result,))
         return result
 
     def infer(
@@ -285,7 +288,7 @@ class Trace:
             raise data_dependent_size()
         refs = tuple(layout and ir.Ref(ir.Buffer(layout), layout) for layout in layouts)
         read = tuple(map(self.operand, operands))
-        node = ir.Apply(primitive, read, parameters, refs, (), users_place(), self.replay)
+        node = ir.Apply(primitive, read, parameters, refs, (), self.provenance.place(), self.replay)
         self.add(node)
         if len(refs) == 1 and not layouts[0].ndim:
             self.producers[refs[0].buffer] = node, self.scope
@@ -315,9 +318,10 @@ class Trace:
             self._begin_write(primitive.name, target)
             cell_of(target).buffer = after[ref.buffer]
         results = tuple(ir.Ref(after[ref.buffer], ref.layout, ref.offset) for ref in before)
-        self.add(ir.Apply(primitive, read, parameters, results, tuple(after), users_place()))
+        self.add(ir.Apply(primitive, read, parameters, results, tuple(after), self.provenance.place()))
         if finish is not None:
             finish()
+            self.provenance.note(into)
         return into[0] if len(into) == 1 else into
 
     def body(self, scope: Scope, inputs: Sequence[Any], outputs: Sequence[Any]) -> ir.Body:

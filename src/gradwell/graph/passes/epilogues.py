@@ -30,6 +30,7 @@ from gradwell.graph.passes.walks import (
     is_same_walk,
     stretched_strides,
 )
+from gradwell.graph.provenance import with_work, work_at
 from gradwell.kernels import epilogue
 from gradwell.ops.convolution import CONV2D, CONV2D_INPUT_GRADIENT, PACKED_CONV2D
 from gradwell.ops.elementwise import launch_elementwise
@@ -95,7 +96,7 @@ class EpilogueFusion(Fusion):
             (made.layout, *product.parameters),
             tuple(results),
             overwritten_by(members),
-            node.place,
+            with_work(node.place, work_at(product.place)),
         )
 
 
