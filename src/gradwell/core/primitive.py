@@ -25,7 +25,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from gradwell.core.layout import Layout
 from gradwell.runtime.launch import Launch
@@ -33,6 +34,8 @@ from gradwell.runtime.launch import Launch
 Derivative = Callable[..., Any]
 
 EVERY_FAMILY = frozenset({"half", "complex"})
+
+_first_named: WeakValueDictionary[tuple[type, str], Any] = WeakValueDictionary()
 
 
 class Primitive:
@@ -86,6 +89,12 @@ class Primitive:
         self.is_variadic = any(each.kind is each.VAR_POSITIONAL for each in arguments)
         self.plans: dict[tuple[Any, ...], Any] = {}  # filled by `plans.py`
         self.recipes: dict[tuple[bool, ...], Any] = {}  # filled by `autograd/recording.py`
+        _first_named.setdefault((type(self), name), self)
+
+    @classmethod
+    def named(cls, name: str) -> Self | None:
+        """The first primitive of exactly this class that got the name. Many have no variable of their own."""
+        return _first_named.get((cls, name))
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"

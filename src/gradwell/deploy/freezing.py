@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +15,9 @@ from gradwell.core.shapes import contiguous_format
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.errors import ExportError
 from gradwell.graph import ir
-from gradwell.graph.assumptions import Assumptions
+from gradwell.graph.assumptions import Assumptions, concrete
 from gradwell.graph.capture import Call, Captured, capture
-from gradwell.graph.errors import Place, place_of_definition
+from gradwell.graph.errors import CaptureError, Place, place_of_definition
 from gradwell.graph.nests import leaves
 from gradwell.graph.passes.simplify import remove_dead_code
 from gradwell.graph.rewriting import converted
@@ -24,10 +25,14 @@ from gradwell.graph.signatures import Signature
 from gradwell.graph.specs import TensorSpec
 from gradwell.graph.symbols import Number
 from gradwell.nn.modules.module import Module
-from gradwell.ops.creation import as_tensor, zeros
+from gradwell.nn.parameter import Parameter
+from gradwell.ops.creation import as_tensor, empty
 
-# A named size is traced at one of these. They differ, so that no two names are taken for one by chance.
-_FIRST_EXAMPLE_SIZE, _EXAMPLE_STEP = 8, 4
+# The first named size is traced at a start, and the others a step apart, so that no two are taken for one by
+# chance. The later pairs are for models that need more, as a deep stack of poolings does.
+_EXAMPLE_STARTS_AND_STEPS = ((8, 4), (64, 32), (256, 32))
+
+_SHAPE_ERRORS = (RuntimeError, ValueError, IndexError)
 
 
 @dataclass(frozen=True)
@@ -45,25 +50,61 @@ class Frozen:
     assumptions: Assumptions  # the graph is right only for sizes that meet its conditions and rules
     weight_names: dict[ir.Buffer, str]  # as in the state dict, for the constants that are in one
     returns_tuple: bool
+    parameters: frozenset[ir.Buffer] = frozenset()  # the constants that were trained
+
+    @property
+    def example_sizes(self) -> dict[str, int]:
+        """What the named sizes were traced at."""
+        return {name: self.assumptions.values[symbol.serial] for name, symbol in self.sizes.items()}
+
+    def values_for(self, sizes: Mapping[str, int]) -> dict[int, int] | None:
+        """The sizes by their symbols' serial numbers, or None if the graph isn't right for them."""
+        values = {symbol.serial: sizes[name] for name, symbol in self.sizes.items()}
+        made = (each for node in ir.walk(self.body.nodes) for each in ir.results_of(node))
+        layouts = {each.layout for each in made if isinstance(each, ir.Buffer)} if values else ()
+        with suppress(*_SHAPE_ERRORS):
+            if self.assumptions.broken_condition(values) is None:
+                self.assumptions.check_rules(values)
+                # Strides are chosen for sizes in general, and a kernel fills all of its result.
+                return None if any(concrete(each, values).repeats_elements for each in layouts) else values
+        return None
 
 
 def freeze(
-    model: Callable[..., Any], inputs: Sequence[Any], example_sizes: dict[str, int] | None = None
+    model: Callable[..., Any], inputs: Sequence[Any], example_sizes: Mapping[str, int] | None = None
 ) -> Frozen:
     """`inputs` are specs or example tensors. `example_sizes` are what the named sizes are traced at."""
-    specs = _named_specs(model, inputs)
+    specs = named_specs(model, inputs)
     names = dict.fromkeys(size for spec in specs for size in spec.shape if isinstance(size, str))
-    sizes = {name: _FIRST_EXAMPLE_SIZE + _EXAMPLE_STEP * at for at, name in enumerate(names)}
-    sizes.update(example_sizes or {})
+    given = {
+        **(vars(model).get("_example_sizes", {}) if isinstance(model, Module) else {}),
+        **(example_sizes or {}),
+    }
+    errors = []
+    for start, step in _EXAMPLE_STARTS_AND_STEPS[: 1 if names.keys() <= given.keys() else None]:
+        try:
+            return _freeze_at(
+                model, specs, {name: start + step * at for at, name in enumerate(names)} | given
+            )
+        except (CaptureError, ExportError):
+            raise
+        except _SHAPE_ERRORS as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _freeze_at(model: Callable[..., Any], specs: tuple[TensorSpec, ...], sizes: dict[str, int]) -> Frozen:
     shapes = [[sizes[n] if isinstance(n, str) else n or 0 for n in spec.shape] for spec in specs]
-    examples = tuple(zeros(shape, dtype=spec.dtype) for shape, spec in zip(shapes, specs))
+    examples = tuple(empty(shape, dtype=spec.dtype, device="cpu") for shape, spec in zip(shapes, specs))
     captured, tensors = _capture(model, specs, examples, ())
     written = {id(tensor) for tensor, each in zip(tensors, captured.outcome.inputs) if each.is_written}
     if copied := [at for at, each in enumerate(examples) if id(each) in written]:
         captured, tensors = _capture(model, specs, examples, copied)
 
-    state = model.state_dict(keep_vars=True) if isinstance(model, Module) else {}
-    state_names = {id(tensor): name for name, tensor in reversed(state.items())}
+    owner = model if isinstance(model, Module) else getattr(inspect.unwrap(model), "__self__", None)
+    state_names: dict[int, str] = {}
+    for name, tensor in owner.state_dict(keep_vars=True).items() if isinstance(owner, Module) else ():
+        state_names.setdefault(id(tensor), name)
     buffers = {id(tensor): each.buffer for tensor, each in zip(tensors, captured.outcome.inputs)}
     for tensor, each, name in zip(tensors, captured.outcome.inputs, captured.tensor_names()):
         if each.is_written:
@@ -82,6 +123,7 @@ def freeze(
         captured.assumptions,
         {buffers[key]: name for key, name in state_names.items() if buffers.get(key) in used},
         returns_tuple,
+        frozenset(buffers[id(each)] for each in tensors if isinstance(each, Parameter)),
     )
 
 
@@ -110,13 +152,14 @@ def _capture(
     with no_grad():
         captured, makes_state = capture(call, ())
         if makes_state:
-            run(*examples)
+            run(*[each.zero_() for each in examples])
     found = captured.guards.check(run, call.args, {})
     assert found is not None
     return captured, found[: len(captured.outcome.inputs)]
 
 
-def _named_specs(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[TensorSpec, ...]:
+def named_specs(model: Callable[..., Any], inputs: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    """A spec for each input, with a name for it and for each size that varies."""
     if not isinstance(inputs, tuple | list):
         inputs = [inputs]
     parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()

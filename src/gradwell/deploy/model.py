@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from gradwell.core.modes import modes
-from gradwell.core.tensor import Tensor, new_tensor
-from gradwell.deploy.freezing import Frozen, freeze
-from gradwell.graph.errors import CaptureError
-from gradwell.graph.passes import optimize
-from gradwell.graph.program import MOST_PLANS, Program
-from gradwell.graph.specs import Dimension, TensorSpec, fit
+from gradwell.core.tensor import Tensor
+from gradwell.deploy.freezing import freeze
+from gradwell.deploy.programs import Programs, fitted
+from gradwell.graph import ir
+from gradwell.graph.specs import TensorSpec
 from gradwell.nn.modules.module import Module
+
+_CONTROL_NAMES = {ir.Branch: "if", ir.Loop: "while"}
 
 
 class Model(Module):
     """What `gw.deploy.load` gives. It takes tensors or arrays, by position or by name.
 
     `inputs` and `outputs` are its specs. To fine-tune it, call `requires_grad_()`: it then runs operation by
-    operation wherever gradients are on, and `gw.function` can capture it like any module.
+    operation wherever gradients are on, and `gw.function` can capture it like any module. It notices changes
+    to its weights, except those through `.data` or NumPy: after those, call `eval()`.
     """
 
     def __init__(
@@ -28,77 +30,44 @@ class Model(Module):
     ) -> None:
         super().__init__()
         self.inputs, self.outputs, self.returns_tuple = tuple(inputs), tuple(outputs), returns_tuple
-        self._compiled: _Compiled | None = None
+        self._example_sizes: dict[str, int] = {}  # that it is known to take, for `freeze`
+        self._programs: Programs | None = None
 
     def compute(self, *tensors: Tensor) -> Sequence[Tensor]:
         """The outputs, by ordinary operations. Each format supplies this."""
         raise NotImplementedError
 
+    def count_operations(self) -> Counter[str]:
+        """How often each operation stands in its graph."""
+        nodes = ir.walk(freeze(self, self.inputs).body.nodes)
+        names = (x.primitive.name if isinstance(x, ir.Apply) else _CONTROL_NAMES.get(type(x)) for x in nodes)
+        return Counter(filter(None, names))
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        sizes: dict[Dimension, int] = {}
-        tensors = [
-            fit(spec, str(spec.name), value, sizes)
-            for spec, value in zip(self.inputs, self._bind(args, kwargs))
-        ]
-        results: Sequence[Tensor] | None = None
-        if not (modes.interceptors or modes.runs_eagerly):
-            if self._compiled is None or not self._compiled.is_current():
-                self._compiled = _Compiled(self)
-            results = self._compiled.run(tensors, tuple(sizes.values()))
-        results = self.compute(*tensors) if results is None else results
+        if kwargs or len(args) != len(self.inputs):
+            args = self._bind(args, kwargs)
+        results = None if modes.interceptors or modes.runs_eagerly else self._run_program(args)
+        if results is None:
+            results = self.compute(*fitted(self.inputs, args))
         return tuple(results) if self.returns_tuple else results[0]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": None}
+    def _run_program(self, args: tuple[Any, ...]) -> Sequence[Tensor] | None:
+        """It is apart from `forward`, since a capture guards the attributes that running code names."""
+        programs = self._programs
+        if programs is None or not programs.is_current():
+            programs = self.__dict__["_programs"] = Programs(self)
+        return programs.run(self, args)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
-        if len(args) == len(self.inputs) and not kwargs:
-            return args
+    def train(self, mode: bool = True) -> Self:
+        self._programs = None
+        return super().train(mode)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_programs": None}
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         names = [str(spec.name) for spec in self.inputs]
         if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
             given = ", ".join([f"{len(args)} by position", *map(repr, kwargs)])
             raise TypeError(f"This model takes the inputs {names}, each once, and it got {given}.")
-        return [*args, *(kwargs[name] for name in names[len(args) :])]
-
-
-class _Compiled:
-    """The programs for a model's weights as they are now. `run` gives None where `compute` has to run."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._weights = model, [*model.parameters(), *model.buffers()]
-        self._state = self._read_state()
-        self._frozen: Frozen | None = None
-        self._program = lru_cache(MOST_PLANS)(self._plan)
-
-    def _read_state(self) -> list[tuple[int, int]]:
-        return [(each._counter.version, each._address) for each in self._weights]
-
-    def is_current(self) -> bool:
-        return self._read_state() == self._state
-
-    def run(self, tensors: Sequence[Tensor], sizes: tuple[int, ...]) -> list[Tensor] | None:
-        if modes.grad_enabled and any(each._requires_grad for each in (*tensors, *self._weights)):
-            return None
-        if (program := self._program(sizes)) is None:
-            return None
-        tensors, storages = [each.contiguous() for each in tensors], [make() for make in program.makers]
-        program.run(*[each._address for each in tensors], *[each.address for each in storages])
-        return [
-            new_tensor(program.sized(buffer.layout), storage, storage.address, storage)
-            for buffer, storage in zip(program.made, storages)
-        ]
-
-    def _plan(self, sizes: tuple[int, ...]) -> Program | None:
-        if not all(sizes):
-            return None
-        if self._frozen is None:
-            try:
-                self._frozen = freeze(self._model, self._model.inputs)
-            except CaptureError:  # a shape depends on data
-                return None
-            self._body = optimize(self._frozen.body)
-        values = {symbol.serial: size for symbol, size in zip(self._frozen.sizes.values(), sizes)}
-        if self._frozen.assumptions.broken_condition(values) is not None:
-            return None
-        self._frozen.assumptions.check_rules(values)
-        return Program(self._body, values)
+        return *args, *(kwargs[name] for name in names[len(args) :])

@@ -10,7 +10,7 @@ import json
 import math
 import mmap
 import os
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,19 @@ from gradwell.serialization.files import mapping_of
 
 VERSION = 1
 
-# Both the metadata's key and the document's opening name the format, so that damage to either can't pass the
-# file off as plain safetensors, which has no checksum.
-_FORMAT = "gradwell.checkpoint"
-_OPENING = f'{{"format":"{_FORMAT}"'
+
+class Format(NamedTuple):
+    """What the document describes.
+
+    Both the metadata's key and the document's opening name it, so that damage to either can't pass the file
+    off as plain safetensors, which has no checksum.
+    """
+
+    name: str
+    version: int
+
+
+_CHECKPOINT = Format("gradwell.checkpoint", VERSION)
 _ALGORITHM, _BLANK_DIGEST = b"sha256:", b"0" * 64
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
@@ -64,19 +73,21 @@ def _digest(before: memoryview, after: memoryview) -> bytes:
     return digest.hexdigest().encode()
 
 
-def pack(fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[memoryview]:
+def pack(
+    fields: dict[str, Any], arrays: dict[str, np.ndarray], format: Format = _CHECKPOINT
+) -> list[memoryview]:
     """The bytes of a file, in pieces. The arrays must be contiguous."""
     import safetensors.numpy
 
     document = {
-        "format": _FORMAT,
+        "format": format.name,
         "checksum": (_ALGORITHM + _BLANK_DIGEST).decode(),
-        "version": VERSION,
+        "version": format.version,
         **fields,
     }
     text = json.dumps(document, separators=(",", ":"), allow_nan=False)
     if (size := len(json.dumps(text))) <= _MAX_HEADER_BYTES:
-        contents = safetensors.numpy.save(arrays, {_FORMAT: text})
+        contents = safetensors.numpy.save(arrays, {format.name: text})
         size = int.from_bytes(contents[:_LENGTH_BYTES], "little")
     if size > _MAX_HEADER_BYTES:
         raise ValueError(
@@ -123,9 +134,10 @@ def _parse_header(contents: Contents) -> tuple[dict[str, Any], int]:
     return header, end
 
 
-def _checked_document(metadata: Any, contents: Contents) -> dict[str, Any] | None:
+def _checked_document(metadata: Any, contents: Contents, format: Format) -> dict[str, Any] | None:
     entries = metadata.items() if isinstance(metadata, dict) else ()
-    texts = [text for key, text in entries if key == _FORMAT or str(text).startswith(_OPENING)]
+    opening = f'{{"format":"{format.name}"'
+    texts = [text for key, text in entries if key == format.name or str(text).startswith(opening)]
     if not texts:
         return None
     before, stored, after = _around_digest(contents)
@@ -135,20 +147,21 @@ def _checked_document(metadata: Any, contents: Contents) -> dict[str, Any] | Non
         version = document["version"]
     except (ValueError, LookupError, TypeError, RecursionError):
         version = None
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int) and version > format.version:
         raise CheckpointError(
-            f"it has format version {version}, and this release reads up to {VERSION}. Upgrade Gradwell"
+            f"it has format version {version}, and this release reads up to {format.version}. "
+            + "Upgrade Gradwell"
             + ("." if is_intact else ", or else the file is damaged.")
         )
     if not is_intact:
         raise CheckpointError("its checksum doesn't match: it is damaged, or has been edited.")
-    if version != VERSION:
+    if version != format.version:
         raise CheckpointError(f"its format version, {version!r}, isn't valid.")
     return document
 
 
 def unpack(
-    stream: IO[bytes], start: bytes, may_map: bool = False
+    stream: IO[bytes], start: bytes, may_map: bool = False, format: Format = _CHECKPOINT
 ) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
     """The document, or None for plain safetensors, and the arrays in the header's order.
 
@@ -158,7 +171,7 @@ def unpack(
     is_mapped = may_map and os.fstat(stream.fileno()).st_size > 0  # a pipe has no size
     contents = mapping_of(stream) if is_mapped else start + stream.read()
     header, end = _parse_header(contents)
-    document = _checked_document(header.pop("__metadata__", None), contents)
+    document = _checked_document(header.pop("__metadata__", None), contents, format)
     try:
         edges = [edge for pair in sorted(each["data_offsets"] for each in header.values()) for edge in pair]
         if edges[::2] != [0, *edges[1::2]][:-1]:

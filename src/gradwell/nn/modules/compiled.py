@@ -59,7 +59,7 @@ def _find(find_member: Callable[[Any, str], Any], forward: Any) -> Callable[[Any
         try:
             return find_member(module, name)
         except AttributeError:
-            if name in ("capture_count", "graph"):
+            if name in ("capture_count", "graph", "save") and hasattr(forward, name):
                 return getattr(forward, name)
             raise
 

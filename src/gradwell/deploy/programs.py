@@ -1,0 +1,144 @@
+"""The programs of a loaded model, for its weights as they are now. `run` is on the path of every call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradwell.core.modes import modes
+from gradwell.core.tensor import Tensor, new_tensor
+from gradwell.deploy.errors import ExportError
+from gradwell.deploy.freezing import Frozen, freeze, named_specs
+from gradwell.graph import ir
+from gradwell.graph.cache import MOST_GRAPHS
+from gradwell.graph.errors import CaptureError
+from gradwell.graph.passes import optimize
+from gradwell.graph.program import MOST_PLANS, Program
+from gradwell.graph.specs import TensorSpec, fit
+
+if TYPE_CHECKING:
+    from gradwell.deploy.model import Model
+
+Runner = Callable[[list[int]], list[Tensor]]  # takes the inputs' addresses
+
+_STATE = attrgetter("_counter.version", "_address", "_layout", "_requires_grad")
+
+
+def fitted(specs: Sequence[TensorSpec], args: Sequence[Any]) -> list[Tensor]:
+    """The arguments as tensors."""
+    sizes: dict[Any, int] = {}
+    return [fit(spec, str(spec.name), value, sizes) for spec, value in zip(specs, args)]
+
+
+class Programs:
+    """It doesn't refer to the model, so that dropping a model frees its memory at once."""
+
+    def __init__(self, model: Model) -> None:
+        modules, self._specs = list(model.modules()), named_specs(model, model.inputs)
+        self._weights = _places([table for each in modules for table in (each._parameters, each._buffers)])
+        self._modules = _places([each._modules for each in modules])
+        self._members = list(map(dict.get, *self._modules))
+        self._tensors: list[Any] = list(map(dict.get, *self._weights))  # so that no address is used again
+        self._state = list(map(_STATE, self._tensors))
+        self._is_trained = any(each._requires_grad for each in self._tensors)
+        self._graphs: list[tuple[Frozen, ir.Body]] = []
+        self._by_sizes: dict[tuple[int, ...], Runner | None] = {}
+        self._by_layouts: dict[tuple[Any, ...], Runner] = {}  # of arguments that need no conversion
+        self._planning = threading.RLock()
+
+    def is_current(self) -> bool:
+        try:
+            state = list(map(_STATE, map(dict.get, *self._weights)))
+        except AttributeError:  # a weight has been removed
+            return False
+        return state == self._state and list(map(dict.get, *self._modules)) == self._members
+
+    def run(self, model: Model, args: tuple[Any, ...]) -> list[Tensor] | None:
+        """None where `compute` has to run."""
+        key: list[Any] = []
+        addresses, is_tracked = [], self._is_trained
+        for each in args:
+            if isinstance(each, Tensor):
+                key.append(each._layout)
+                addresses.append(each._address)
+                is_tracked = (
+                    is_tracked or each._requires_grad or (each._base is not None and each.requires_grad)
+                )
+            elif type(each) is np.ndarray:
+                key.append((each.dtype, each.shape, each.strides, each.flags.aligned))
+                addresses.append(each.ctypes.data)
+        if is_tracked and modes.grad_enabled:
+            if self._is_trained and self._by_sizes:  # a step may follow that writes through `.data`
+                self._state = []
+            return None
+        if runner := len(key) == len(args) and self._by_layouts.get(tuple(key)):
+            return runner(addresses)
+        tensors = [each.contiguous() for each in fitted(model.inputs, args)]
+        axes = (pair for spec, each in zip(self._specs, tensors) for pair in zip(spec.shape, each.shape))
+        sizes = {name: size for name, size in axes if isinstance(name, str)}
+        own = [each._address for each in tensors]
+        with self._planning:
+            if tuple(sizes.values()) not in self._by_sizes:
+                planned = self._plan(model, sizes)
+                if len(self._by_sizes) >= MOST_PLANS:
+                    del self._by_sizes[next(iter(self._by_sizes))]
+                    self._by_layouts = {}
+                self._by_sizes[tuple(sizes.values())] = planned
+            if (found := self._by_sizes[tuple(sizes.values())]) is None:
+                return None
+            if own == addresses and len(self._by_layouts) < 4 * MOST_PLANS:
+                self._by_layouts[tuple(key)] = found
+        return found(own)
+
+    def _plan(self, model: Model, sizes: dict[str, int]) -> Runner | None:
+        """From a graph that is there, or one traced at these sizes, or one that has them fixed."""
+        if not all(sizes.values()):
+            return None
+        for frozen, body in self._graphs:
+            if (values := frozen.values_for(sizes)) is not None:
+                return _runner(Program(body, values))
+        fixed = [
+            TensorSpec([sizes[n] if isinstance(n, str) else n for n in spec.shape], spec.dtype, spec.name)
+            for spec in self._specs
+        ]
+        for specs in (self._specs, fixed) if sizes else (fixed,):
+            try:
+                frozen = freeze(model.compute, specs, sizes)
+            except (CaptureError, ExportError):  # a shape depends on data, or it draws random numbers
+                continue
+            if (values := frozen.values_for(sizes)) is not None:
+                body = optimize(frozen.body)
+                if specs is not fixed:
+                    self._graphs = [(frozen, body), *self._graphs[: MOST_GRAPHS - 1]]
+                return _runner(Program(body, values))
+        return None
+
+
+def _places(tables: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[str]]:
+    """A table and a name for each member, to look it up afresh."""
+    found = [(table, name) for table in tables for name, member in table.items() if member is not None]
+    return [table for table, _ in found], [name for _, name in found]
+
+
+def _runner(program: Program) -> Runner:
+    layouts, run, makers = (
+        [program.sized(each.layout) for each in program.made],
+        program.run_on,
+        program.makers,
+    )
+
+    def run_for_one(addresses: list[int]) -> list[Tensor]:
+        storage = makers[0]()
+        run((), (*addresses, storage.address))
+        return [new_tensor(layouts[0], storage, storage.address, storage)]
+
+    def run_for_several(addresses: list[int]) -> list[Tensor]:
+        storages = [make() for make in makers]
+        run((), (*addresses, *[each.address for each in storages]))
+        return [new_tensor(layout, each, each.address, each) for layout, each in zip(layouts, storages)]
+
+    return run_for_one if len(makers) == 1 else run_for_several
