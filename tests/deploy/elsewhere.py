@@ -47,8 +47,8 @@ def outer_symbols(path):
     """The names that a file offers to a program, and those that it needs from one."""
     if path.suffix == ".wasm":
         script = """const m = new WebAssembly.Module(require("fs").readFileSync(process.argv[1]));
-            const { exports, imports } = WebAssembly.Module;
-            console.log(JSON.stringify([exports(m), imports(m)].map((all) => all.map((each) => each.name))));"""
+            const names = (kind) => WebAssembly.Module[kind](m).map((each) => each.name);
+            console.log(JSON.stringify([names("exports"), names("imports")]));"""
         offered, needed = json.loads(run(needs("node"), "-e", script, path))
         return set(offered) - {"memory", "__heap_base"}, set(needed)
     if path.suffix == ".dll":
