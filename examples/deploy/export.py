@@ -11,7 +11,7 @@ import numpy as np
 
 import gradwell as gw
 from gradwell.cli.classifier import accuracy, make_model, train
-from gradwell.datasets import load_digits
+from gradwell.datasets._digits import load_digits
 
 LIBRARY = {"win32": "digits.dll", "darwin": "libdigits.dylib"}.get(sys.platform, "libdigits.so")
 

@@ -9,7 +9,7 @@ from gradwell.compiler.language import lanes
 from gradwell.compiler.pipeline import write_function
 from gradwell.deploy.native.linking import link
 from gradwell.deploy.native.machines import MACHINES
-from gradwell.runtime.kernel import Kernel, _Arguments
+from gradwell.runtime.kernel import Arguments, Kernel
 from tests.compiler.random_kernels import random_arguments, random_source
 from tests.compiler.running import load_source, users
 from tests.compiler.test_maths import APPROXIMATIONS, BINARY, EXACT
@@ -66,7 +66,7 @@ def run_kernels(name, launches, folder):
     for index, (kernel, arguments) in enumerate(launches):
         source, _ = write_function(kernel.translate(*arguments, target=target), f"kernel{index}", target)
         arrays = {each.ctypes.data: each for each in arguments if isinstance(each, np.ndarray)}
-        slots = [arrays.get(each, each) for each in _Arguments(kernel._from_numpy(arguments)).bound]
+        slots = [arrays.get(each, each) for each in Arguments(kernel._from_numpy(arguments)).bound]
         modules.append((source, target))
         calls.append(Call(f"entry{index}", [*slots, None]))
         entries += entry_text(index, slots)

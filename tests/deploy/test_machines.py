@@ -8,6 +8,7 @@ import pytest
 import gradwell as gw
 from gradwell.compiler.target import host_targets
 from gradwell.deploy.native.machines import MACHINES
+from gradwell.graph.nests import leaves
 from tests.deploy.elsewhere import WORKSPACE_BYTES, Call, call_elsewhere, outer_symbols
 from tests.deploy.models import BATCHES, CASES, assert_matches_eager
 
@@ -31,10 +32,14 @@ NOT_RUN = [
 
 
 def pytest_generate_tests(metafunc):
-    if "run" in metafunc.fixturenames:
-        sweep = metafunc.config.getoption("--sweep")
+    sweep = metafunc.config.getoption("--sweep")
+    if "not_run" in metafunc.fixturenames:
+        metafunc.parametrize("not_run", NOT_RUN if sweep else [("aarch64-ios", ".o")], ids="".join)
+    elif "run" in metafunc.fixturenames:
         pairs = [(run, case) for run, usual in RUNS.items() for case in (CASES if sweep else usual)]
         metafunc.parametrize(("run", "case"), pairs, ids=[f"{run[0]}{run[1]}-{case}" for run, case in pairs])
+    elif "case" in metafunc.fixturenames:
+        metafunc.parametrize("case", CASES if sweep else ["mlp"])
 
 
 def exported(case, name, suffix, folder):
@@ -49,7 +54,7 @@ def assert_runs_like_eager(case, model, name, path, processor=None):
         arrays = case.inputs(batch)
         with gw.no_grad():
             results = model(*map(gw.from_numpy, arrays))
-        outputs = [np.full_like(each.numpy(), 77, order="C") for each in gw.graph.nests.leaves(results)]
+        outputs = [np.full_like(each.numpy(), 77, order="C") for each in leaves(results)]
         sizes = [size for size, label in zip(arrays[0].shape, case.shape) if isinstance(label, str)]
         calls.append(Call("model_workspace_bytes", sizes, "int64_t"))
         calls.append(Call("model_run", [*arrays, *outputs, *sizes, None]))
@@ -69,24 +74,18 @@ def test_an_export_gives_eager_results_on_its_machine(run, case, tmp_path):
         assert_runs_like_eager(CASES[case], model, name, path, processor)
 
 
-@pytest.mark.parametrize(("name", "suffix"), NOT_RUN)
-def test_an_export_that_cannot_run_here_has_only_its_own_symbols(name, suffix, tmp_path, sweep):
-    if not sweep and name != "aarch64-ios":
-        pytest.skip("runs under --sweep")
-    _, path = exported(CASES["transformer" if sweep else "kernel"], name, suffix, tmp_path)
+def test_an_export_that_is_not_run_has_only_its_own_symbols(not_run, tmp_path, sweep):
+    _, path = exported(CASES["cnn" if sweep else "kernel"], *not_run, tmp_path)
     assert outer_symbols(path) == ({"model_run", "model_workspace_bytes"}, set())
 
 
 @pytest.mark.skipif("avx2" not in host_targets(), reason="needs AVX2")
-@pytest.mark.parametrize("case", CASES)
-def test_the_widest_tiles_are_right_in_narrower_instructions(case, tmp_path, monkeypatch, sweep):
+def test_the_widest_tiles_are_right_in_narrower_instructions(case, tmp_path, monkeypatch):
     """Few processors run AVX-512, and QEMU doesn't. LLVM can split its vectors in two."""
-    if not sweep and case != "mlp":
-        pytest.skip("runs under --sweep")
     machine = MACHINES["x86_64-linux"]
     widest, avx2, _ = machine.targets
     split = replace(widest, name="avx512 in avx2", cpu=avx2.cpu, features=avx2.features)
-    monkeypatch.setitem(MACHINES, machine.name, replace(machine, targets=(split, split, split)))
+    monkeypatch.setitem(MACHINES, machine.name, replace(machine, targets=(split,)))
     model, path = exported(CASES[case], machine.name, ".so", tmp_path)
     assert_runs_like_eager(CASES[case], model, machine.name, path)
 
