@@ -18,7 +18,7 @@ import pytest
 
 AARCH64_LOADER = "/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1"  # in Debian's libc6-arm64-cross
 JNA = "/usr/share/java/jna.jar"  # in libjna-java
-WORKSPACE_BYTES = 32 << 20
+WORKSPACE_BYTES = 8 << 20
 _LINKERS_OWN = (
     *("dyld_stub_binder", "__mh_dylib_header", "___dso_handle"),
     *("__stack_pointer", "__indirect_function_table"),
@@ -100,6 +100,35 @@ static long put(char *from, long count) { int n; WriteFile(GetStdHandle(-11), fr
 static void leave(void) { ExitProcess(0); }
 """
 
+# A board has no system. It asks the emulator for the host's files, and a fault ends the emulator with 1.
+_BOARD = """
+static long ask(long number, const void *block) {
+    register long r0 __asm__("r0") = number;
+    register const void *r1 __asm__("r1") = block;
+    __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
+    return r0;
+}
+static long move(long number, const char *name, long length, long mode, char *bytes, long count) {
+    volatile long opening[] = {(long)name, mode, length};
+    volatile long moving[] = {ask(1, (void *)opening), (long)bytes, count};
+    return count - ask(number, (void *)moving);
+}
+static long get(char *to, long count) { return move(6, "/dev/stdin", 10, 1, to, count); }
+static long put(char *from, long count) { return move(5, "/dev/stdout", 11, 5, from, count); }
+static void leave(void) { ask(0x18, (void *)0x20026); }
+static void fault(void) { ask(0x18, 0); }
+void start(void);
+static void reset(void) {
+    *(volatile long *)0xE000ED88 = 15 << 20; /* switches the FPU on */
+    start();
+}
+__attribute__((used, section(".vectors"))) const void *const vectors[] = {STACK_TOP, reset, fault, fault};
+"""
+# QEMU's boards, with the address of their large memory. The stack is at the bottom of another, so that
+# a call which overflows it fails.
+BOARDS = {"mps2-an386": 0x21000000, "mps2-an500": 0x60000000}
+BOARD_STACK_BYTES = 8 << 10
+
 _MAIN = """
 _Alignas(64) char memory[{size}], workspace[{workspace}];
 void start(void) {{
@@ -127,7 +156,7 @@ process.stdout.write(memory);
 def call_elsewhere(machine, files, calls, processor=None):
     """What each of the calls returns. They write into their arrays.
 
-    `files` are exports for that machine, and `processor` is QEMU's name for one to emulate.
+    `files` are exports for that machine, and `processor` is QEMU's name for one to emulate, or for a board.
     """
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         pytest.skip("these programs are set up for x86-64 Linux")
@@ -169,7 +198,10 @@ def _program(machine, files, main, processor):
     """Builds it with no C library, so nothing can make up for a symbol that an export lacks."""
     family, system = machine.split("-")
     folder, program = files[0].parent, files[0].parent / "program"
-    source = (_WINDOWS if system == "windows" else _LINUX.format(*_SYSTEM_CALLS[family])) + main
+    if processor in BOARDS:
+        source = _BOARD.replace("STACK_TOP", f"(void *){0x20000000 + BOARD_STACK_BYTES}") + main
+    else:
+        source = (_WINDOWS if system == "windows" else _LINUX.format(*_SYSTEM_CALLS[family])) + main
     if family == "cortex":
         flags = ["--target=thumbv7em-none-eabihf", f"-mcpu={machine}"]
     else:
@@ -195,10 +227,17 @@ def _program(machine, files, main, processor):
         zig("lld-link", *options, "main.o", "s.lib", *[each.name for each in inputs], cwd=folder)
         return [needs("wine", in_ci=False), program.with_suffix(".exe")]
     linking = []
+    if processor in BOARDS:
+        flash = ".text 0 : { *(.vectors) *(.text* .rodata*) } /DISCARD/ : { *(.ARM.exidx*) }"
+        (folder / "board.ld").write_text(f"SECTIONS {{ {flash} .bss {BOARDS[processor]} : {{ *(.bss*) }} }}")
+        linking = ["--script", "board.ld"]
     if files[0].suffix == ".so":
         loader = needs(AARCH64_LOADER) if family == "aarch64" else "/lib64/ld-linux-x86-64.so.2"
         linking = ["--dynamic-linker", loader, "--rpath", folder]
     zig("ld.lld", "--entry", "start", *linking, "main.o", *files, "-o", program, cwd=folder)
+    if processor in BOARDS:
+        options = "-display none -serial none -monitor none -nic none -semihosting -kernel"
+        return [needs("qemu-system-arm", in_ci=False), "-M", processor, *options.split(), program]
     if family == "cortex":
         # QEMU 7.2 can't start a Cortex-M in user mode. These two have its Thumb and float instructions.
         return [needs("qemu-arm"), "-cpu", "cortex-a7" if machine == "cortex-m4" else "max", program]

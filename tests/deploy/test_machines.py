@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 import gradwell as gw
+import gradwell.nn.functional as F
+from gradwell import nn
 from gradwell.compiler.target import host_targets
 from gradwell.deploy.native.machines import MACHINES
 from gradwell.graph.nests import leaves
 from tests.deploy.elsewhere import WORKSPACE_BYTES, Call, call_elsewhere, outer_symbols
-from tests.deploy.models import BATCHES, CASES, assert_matches_eager
+from tests.deploy.models import BATCHES, CASES, Case, assert_matches_eager
 
 # A machine, a suffix and the processors to run on, of which None is the usual one; then the usual cases.
 RUNS = {
@@ -20,7 +22,8 @@ RUNS = {
     ("aarch64-android", ".so", (None,)): [],
     ("wasm32", ".wasm", (None,)): ["lstm", "kernel"],
     ("cortex-m4", ".o", (None,)): ["loop"],
-    ("cortex-m7", ".o", (None,)): [],
+    ("cortex-m4", ".o", ("mps2-an386",)): [],
+    ("cortex-m7", ".o", ("mps2-an500",)): [],
     ("x86_64-windows", ".dll", (None,)): [],
 }
 NOT_RUN = [
@@ -37,7 +40,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("not_run", NOT_RUN if sweep else [("aarch64-ios", ".o")], ids="".join)
     elif "run" in metafunc.fixturenames:
         pairs = [(run, case) for run, usual in RUNS.items() for case in (CASES if sweep else usual)]
-        metafunc.parametrize(("run", "case"), pairs, ids=[f"{run[0]}{run[1]}-{case}" for run, case in pairs])
+        labels = [f"{name}{suffix}-{first or 'usual'}-{case}" for (name, suffix, (first, *_)), case in pairs]
+        metafunc.parametrize(("run", "case"), pairs, ids=labels)
     elif "case" in metafunc.fixturenames:
         metafunc.parametrize("case", CASES if sweep else ["mlp"])
 
@@ -98,3 +102,35 @@ def test_a_32_bit_machine_refuses_sizes_past_its_addresses(name, tmp_path):
     calls = [Call("model_run", [x, out, size, None]) for size in sizes]
     assert 0 not in call_elsewhere(name, [path], calls)
     assert (out == 77).all()
+
+
+class Assorted(nn.Module):
+    """Kernels and dtypes that the usual cases lack."""
+
+    def __init__(self):
+        super().__init__()
+        self.depthwise, self.norm = nn.Conv2d(4, 4, 3, padding=1, groups=4), nn.GroupNorm(2, 4)
+        self.up, self.gru = nn.ConvTranspose2d(4, 2, 2, stride=2), nn.GRU(6, 5, batch_first=True)
+
+    def forward(self, x):
+        rows, whole = x.flatten(1, 2), (x * 100).long()
+        ordered, order = rows.sort(2, stable=True)
+        return (
+            F.avg_pool2d(self.up(self.norm(self.depthwise(x))), 3),
+            F.interpolate(x, scale_factor=2, mode="bilinear"),
+            self.gru(rows)[0],
+            ordered.cumsum(1) + rows.gather(2, order.flip(2)),
+            (rows.double() @ rows.double().mT).log_softmax(1).std(2),
+            x.half().float() + x.bfloat16().float(),
+            whole // (whole.abs() % 7 + 1) + whole.to(gw.uint8) + rows.argmax(),
+            gw.cat([x, x.transpose(2, 3)], 1) > 0,
+        )
+
+
+@pytest.mark.parametrize("name", ["aarch64-linux", "wasm32", "cortex-m4", "x86_64-windows"])
+def test_assorted_kernels_give_eager_results(name, tmp_path, sweep):
+    if not sweep:
+        pytest.skip("runs under --sweep")
+    case = Case(Assorted, ("batch", 4, 6, 6))
+    model, path = exported(case, name, MACHINES[name].suffixes[0], tmp_path)
+    assert_runs_like_eager(case, model, name, path)
