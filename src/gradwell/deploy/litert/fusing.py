@@ -1,4 +1,4 @@
-"""Merges what one of LiteRT's kernels can do: a layer, a scale and a shift for each channel, an activation."""
+"""Merges what one of LiteRT's kernels can do: a layer, a scale and shift by channel, an activation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gradwell.deploy.portable.values import Value, ordered
 
 _ACTIVATION = "fusedActivationFunction"
 _ACTIVATIONS = dict(zip(ACTIVATION_BOUNDS, (1, 3, 2)))  # the schema's `ActivationFunctionType`
-# The axis of each layer's weight that runs over its outputs. The weight is its second input, the bias its last.
+# The axis of each layer's weight that runs over its outputs. The weight is its second input, the bias last.
 _OUTPUT_AXES = {"FULLY_CONNECTED": 0, "CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0}
 _ARITHMETIC = ("add", "sub", "mul", "div")
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradwell.deploy.litert import layers
 from gradwell.deploy.portable.folding import MOST_FOLDED, array_of
-from gradwell.deploy.portable.formulas import ACTIVATION_BOUNDS, erf_by_formula, maximum
+from gradwell.deploy.portable.formulas import ACTIVATION_BOUNDS, erf_by_formula, isnan, maximum
 from gradwell.deploy.portable.indexing import gather
 from gradwell.deploy.portable.numbers import count_up, scalar, vector
 from gradwell.deploy.portable.rearranging import (
@@ -34,8 +34,8 @@ _BROADCAST_RANK, _SLICE_RANK, _TRANSPOSE_RANK, _EXPAND_RANK = 4, 5, 6, 8
 
 _ELEMENTWISE: dict[str, tuple[str, Any]] = {
     **{op: (op.upper(), _NUMBERS) for op in ("add", "sub", "mul", "neg", "maximum", "minimum")},
-    **{op: (op.upper(), _FLOAT) for op in ("abs", "pow", "square", "sqrt", "rsqrt", "exp", "log", "sin", "cos")},
-    **{op: (op.upper(), _FLOAT) for op in ("atan2", "tanh", "floor", "ceil", "round", "elu", "leaky_relu", "gelu")},
+    **{op: (op.upper(), _FLOAT) for op in ("abs", "pow", "square", "sqrt", "sin", "cos", "atan2")},
+    **{op: (op.upper(), _FLOAT) for op in ("tanh", "floor", "ceil", "round", "elu", "leaky_relu", "gelu")},
     **{op: (f"LOGICAL_{op.upper()}", (BOOL,)) for op in ("and", "or", "not")},
     "eq": ("EQUAL", (BOOL, *_NUMBERS)), "ne": ("NOT_EQUAL", (BOOL, *_NUMBERS)), "xor": ("NOT_EQUAL", (BOOL,)),
     "lt": ("LESS", _NUMBERS), "le": ("LESS_EQUAL", _NUMBERS), "gt": ("GREATER", _NUMBERS),
@@ -50,7 +50,7 @@ _REDUCTIONS = {
     "amax": "REDUCE_MAX",
     "amin": "REDUCE_MIN",
 }
-_SEGMENTS = {"add": "SUM", "mul": "PROD", "max": "MAX", "min": "MIN"}
+_SEGMENTS = {"mul": "PROD", "max": "MAX", "min": "MIN"}
 
 
 def _as(value: Value, operator: str, *inputs: Any, **options: Any) -> Value:
@@ -203,6 +203,12 @@ def _scatter(
     builder, old, new = x.builder, _flat(x), _flat(values)
     operands = _flat(_positions(x.shape, index, axis)), vector(builder, old.shape)
 
+    if combination == "add":
+        places = _reshaped(operands[0], (*new.shape, 1))
+        return x + _reshaped(
+            builder.node("SCATTER_ND", [places, new, operands[1]], old.shape, x.dtype), x.shape
+        )
+
     def by_element(name: str, terms: Value) -> Value:
         return builder.node(f"UNSORTED_SEGMENT_{name}", [terms, *operands], old.shape, terms.dtype)
 
@@ -272,6 +278,9 @@ _TRANSLATIONS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("argmax", "argmin"), _search),
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     "erf": lambda value, x: erf_by_formula(x),
+    # XNNPACK gives finite answers for NaN, and a finite logarithm for infinity.
+    "exp": lambda value, x: isnan(x).where(x, _as(value, "EXP", x)),
+    "log": lambda value, x: (x < math.inf).where(_as(value, "LOG", x), x),
     "gelu_tanh": lambda value, x: _as(value, "GELU", x, approximate=True),
     "clip": _clip,
     "cast": lambda value, x, to: _as(value, "CAST", x),
@@ -294,9 +303,10 @@ _TRANSLATIONS: dict[str, Callable[..., Value]] = {
 }
 _COMPUTES: dict[str, Sequence[Dtype]] = {
     **{op: dtypes for op, (_, dtypes) in _ELEMENTWISE.items()},
-    **dict.fromkeys(("erf", "gelu_tanh", "clip", "mean", "softmax", "log_softmax", "matmul"), _FLOAT),
+    **dict.fromkeys(("erf", "exp", "log", "gelu_tanh", "clip"), _FLOAT),
+    **dict.fromkeys(("mean", "softmax", "log_softmax", "matmul"), _FLOAT),
     **dict.fromkeys(("argmax", "argmin", *(f"scatter_{each}" for each in _SEGMENTS)), _NARROW),
-    **dict.fromkeys(("sum", "prod", "cumsum", "top"), _NUMBERS),
+    **dict.fromkeys(("sum", "prod", "cumsum", "top", "scatter_add"), _NUMBERS),
     **dict.fromkeys(("amax", "amin"), (BOOL, *_NUMBERS)),
 }
 

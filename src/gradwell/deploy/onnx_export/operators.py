@@ -22,9 +22,9 @@ _TO_THE_END = 2**63 - 1
 
 # An operation whose operator has the same inputs and attributes: the name, the dtypes, and its first opset.
 _PLAIN: dict[str, tuple[str, Any, int]] = {
-    **{name.lower(): (name, _NUMBERS, 13) for name in ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Where", "MatMul")},
-    **{name.lower(): (name, _FLOATS, 13) for name in ("Pow", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid")},
-    **{name.lower(): (name, _FLOATS, 13) for name in ("Floor", "Ceil", "Round", "IsNaN", "Softmax")},
+    **{name.lower(): (name, _NUMBERS, 13) for name in ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Where")},
+    **{name.lower(): (name, _FLOATS, 13) for name in ("Pow", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh")},
+    **{name.lower(): (name, _FLOATS, 13) for name in ("Sigmoid", "Floor", "Ceil", "Round", "IsNaN")},
     **{name.lower(): (name, _SINGLE, 13) for name in ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Erf")},
     **{name.lower(): (name, _SINGLE, 13) for name in ("Asinh", "Acosh", "Atanh", "Elu", "Softplus")},
     **{name.lower(): (name, (BOOL,), 13) for name in ("And", "Or", "Xor", "Not")},
@@ -32,6 +32,7 @@ _PLAIN: dict[str, tuple[str, Any, int]] = {
     "eq": ("Equal", (BOOL, *_NUMBERS), 13), "lt": ("Less", _NUMBERS, 13), "le": ("LessOrEqual", _NUMBERS, 13),
     "gt": ("Greater", _NUMBERS, 13), "ge": ("GreaterOrEqual", _NUMBERS, 13),
     "maximum": ("Max", _NUMBERS, 13), "minimum": ("Min", _NUMBERS, 13),
+    "matmul": ("MatMul", _NUMBERS, 13), "softmax": ("Softmax", _FLOATS, 13),
     "log_softmax": ("LogSoftmax", _FLOATS, 13), "leaky_relu": ("LeakyRelu", _SINGLE, 13),
     "hardswish": ("HardSwish", _SINGLE, 14), "gelu": ("Gelu", _SINGLE, 20),
 }  # fmt: skip
@@ -46,7 +47,7 @@ _COMPUTED: dict[str, tuple[Any, int]] = {
 }  # fmt: skip
 
 
-def _as(value: Value, operator: str, *inputs: Any, **attributes: Any) -> Value:
+def _as(value: Value, operator: str, /, *inputs: Any, **attributes: Any) -> Value:
     made = value.builder.node(operator, inputs, value.shape, value.dtype, **attributes)
     made.name = value.name
     return made

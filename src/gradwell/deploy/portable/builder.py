@@ -28,6 +28,7 @@ from gradwell.deploy.portable.values import (
 from gradwell.graph.symbols import identity
 
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan")
+_NARROWED = ("div", "argmax", "argmin")  # if int64 is missing, these take int32 and check their operands
 _NEUTRAL = {"mul": 1, "div": 1, "and": True, "or": False}  # as the second operand
 _MOST_COMPARED = 4096  # elements of constants that are shared when they are equal
 
@@ -105,10 +106,13 @@ class Builder:
         """A node whose last input has the dtype that it computes in."""
         given = inputs[-1].dtype
         if (carrier := self.carrier(op, given)) is None:
-            value = self.node(op, inputs, shape, dtype, **settings)
-            if value.op != "constant":
+            if folded(op, inputs, shape, dtype, settings) is not None:
+                return self.node(op, inputs, shape, dtype, **settings)
+            if given != INT64 or op not in _NARROWED or (carrier := self.carrier(op, INT32)) is None:
                 raise self.refusal(f" in {given}")
-            return value
+            for each in inputs:
+                fits = each.cast(INT32).cast(INT64).equals(each)
+                self.require(fits, f"the operands of {self.origin.operation} must fit into int32")
         kept = int(op == "where")  # its condition
         inputs = [*inputs[:kept], *(each.cast(carrier) for each in inputs[kept:])]
         is_carried = dtype == given and op not in (*_TESTS, "argmax", "argmin")

@@ -35,11 +35,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "pow": np.power,
     "neg": np.negative, "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
     "gt": np.greater, "ge": np.greater_equal, "and": np.logical_and, "or": np.logical_or,
-    "xor": np.logical_xor, "not": np.logical_not, "cast": lambda x, to: x, "rsqrt": lambda x: 1 / np.sqrt(x),
+    "xor": np.logical_xor, "not": np.logical_not, "cast": lambda x, to: x, "isnan": np.isnan,
     "transpose": lambda x, order: x.transpose(order), "reshape": lambda x: x, "slice": _slice,
     "concat": lambda *parts, axis: np.concatenate(parts, axis), "gather": np.take, "flip": np.flip,
     **{name: getattr(np, name) for name in ("abs", "sqrt", "square", "exp", "log", "sin", "cos", "tanh")},
-    **{name: getattr(np, name) for name in ("floor", "ceil", "round", "isnan", "where", "maximum", "minimum")},
+    **{name: getattr(np, name) for name in ("floor", "ceil", "round", "where", "maximum", "minimum")},
     **{name: _reduction(getattr(np, name)) for name in ("sum", "mean", "prod", "amax", "amin")},
 }  # fmt: skip
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradwell.deploy.portable.values import BOOL, FLOAT32, INT64, Value
 
-Formula = Callable[..., Value]
+Formula = Callable[..., Any]
 
 ACTIVATION_BOUNDS = ((0, math.inf), (0, 6), (-1, 1))
 _ERFC_IS_ZERO = 12.0  # in float32
@@ -53,8 +53,13 @@ sqrt, exp, log, sin, cos, tanh, floor, ceil, nearest = map(
 sigmoid, erf, real_power = map(_own, ("sigmoid", "erf", "pow"))
 magnitude = _own("abs", lambda x: (x < 0).where(-x, x))
 square = _own("square", lambda x: x * x)
-rsqrt = _own("rsqrt", lambda x: 1 / sqrt(x))
+
 isnan = _of_floats(_own("isnan", lambda x: x.differs(x)), _never)
+
+
+def rsqrt(x: Value) -> Value:
+    """XNNPACK's own gives NaN at zero."""
+    return 1 / sqrt(x)
 
 
 # Comparing
@@ -181,6 +186,8 @@ def _shift_left(a: Value, count: Value) -> Value:
 
 
 def _shift_right(a: Value, count: Value) -> Value:
+    if not a.builder.has("div", a.dtype):
+        raise a.builder.refusal(f" in {a.dtype}")
     divisor, fits = _power_of_two(count, 8 * a.dtype.itemsize - 1 - (a.dtype.kind == "i"))
     return fits.where(_floor_divide(a, divisor.cast(a.dtype)), -(a < 0).cast(a.dtype))
 
@@ -414,4 +421,8 @@ FORMULAS: dict[str, Formula] = {
     "logistic_loss": lambda x, target: (1 - target) * x - minimum(x, 0) + _log1p(exp(-magnitude(x))),
     "floored_root": lambda squared, least: maximum(sqrt(squared), least),
     "floored_variance": _floored_variance,
+    "running_statistics": lambda old_mean, old_variance, mean, variance, momentum, unbiasing: (
+        momentum * mean + (1 - momentum) * old_mean,
+        momentum * unbiasing * variance + (1 - momentum) * old_variance,
+    ),
 }

@@ -38,8 +38,8 @@ from gradwell.graph import ir
 from gradwell.graph.errors import CaptureError
 from gradwell.graph.passes.simplify import remove_dead_code
 from gradwell.graph.scopes import Cell, tensor_on
+from gradwell.graph.services import FullTrace
 from gradwell.graph.symbols import Number, symbols_in
-from gradwell.graph.tracing import Trace
 from gradwell.ops.elementwise import Elementwise
 from gradwell.ops.on_host import OnHost
 from gradwell.ops.picking import PUT, TAKE
@@ -91,7 +91,7 @@ def translate(builder: Builder) -> list[Value]:
     return values
 
 
-def _elementwise(call: Call, *operands: Any) -> Value | None:
+def _elementwise(call: Call, *operands: Any) -> Any:
     primitive = call.node.primitive
     assert isinstance(primitive, Elementwise)
     formula = checked if primitive.name.startswith("checked_") else FORMULAS.get(primitive.name)
@@ -233,8 +233,7 @@ class _Lowering:
                 case ir.Branch() | ir.Loop():
                     self._control(node)
                 case ir.Host():
-                    name = f"the call of `{node.function.__name__}` at or after this line"
-                    builder.origin = builder.origin._replace(operation=name)
+                    builder.origin = Origin(f"`{node.function.__name__}` (a call of Python)", node.place)
                     raise builder.refusal()
                 case ir.Save() | ir.Restore():
                     builder.origin = builder.origin._replace(operation="the gradient of a loop")
@@ -280,7 +279,7 @@ class _Lowering:
     def _inline(
         self, node: ir.Apply, operands: Sequence[Any], keywords: dict[str, Any], wanted: Sequence[int]
     ) -> list[Value | None]:
-        trace, origin, given = Trace(), self.builder.origin, []
+        trace, origin, given = FullTrace(), self.builder.origin, []
         trace.assumptions = self.builder.sizes.assumptions
         assert node.primitive.definition is not None
         try:

@@ -164,9 +164,9 @@ def narrow(x: Value, axis: int, start: Any, count: Any, step: Any = 1) -> Value:
         source, own = x.inputs[0], axis - x.ndim + x.inputs[0].ndim
         is_stretched = own < 0 or same(source.shape[own], 1)
         return expand(source if is_stretched else narrow(source, own, start, count, step), shape)
-    if x.op == "concat" and x.settings["axis"] == axis and same(step, 1):
-        if parts := _parts_within(x, axis, start, start + count):
-            return concat(parts, axis)
+    is_joined = x.op == "concat" and x.settings["axis"] == axis and same(step, 1)
+    if is_joined and (parts := _parts_within(x, axis, start, start + count)):
+        return concat(parts, axis)
     return x.builder.node("slice", [x], shape, x.dtype, axis=axis, start=start, count=count, step=step)
 
 

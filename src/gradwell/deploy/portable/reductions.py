@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting. The runtimes pass over NaN in a maximum or a sort, so it is tracked apart."""
+"""Reductions, scans and sorting. The runtimes pass over NaN in a maximum or a sort, so we track it."""
 
 from __future__ import annotations
 
@@ -153,7 +153,7 @@ def scan(call: Call, x: Value, y: Value | None, *, dim: int, direction: int) -> 
 
 
 def sort(call: Call, x: Value, *, dim: int, count: Any, descending: bool) -> tuple[Value, Value]:
-    """The format's "top" gives the positions of the largest along the last axis, the first of equals first."""
+    """The format's "top" gives the positions of the largest along the last axis, equals in order."""
     if not x.ndim:
         return x, call.builder.constant(0, INT64)
     keys = move_axis(x, dim, -1)

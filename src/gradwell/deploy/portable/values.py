@@ -130,7 +130,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """What differs between the formats. `linear`, `pool` and `resize` give None where they have no operator."""
+    """What differs between the formats. `linear`, `pool` and `resize` give None for no operator."""
 
     name: str
     version: int
