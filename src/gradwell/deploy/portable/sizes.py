@@ -57,7 +57,7 @@ class Sizes:
         """A number or a tuple of them, in which sizes that must be equal have one spelling."""
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self.plain, value))
-        return self.assumptions._simplified(value) if isinstance(value, Number) else value
+        return self.assumptions.simplified(value) if isinstance(value, Number) else value
 
     def is_natural(self, gap: Any) -> bool:
         """Whether an integer is certain not to be negative."""
