@@ -1,6 +1,6 @@
 """What goes wrong in writing and reading models."""
 
-from gradwell.graph.errors import Place
+from gradwell.graph.errors import CaptureError, Place
 
 
 class ExportError(RuntimeError):
@@ -8,6 +8,10 @@ class ExportError(RuntimeError):
 
     def __init__(self, problem: str, place: Place | None = None) -> None:
         super().__init__(f"{place} in `{place.function}`: {problem}" if place else problem)
+
+
+class UncapturedError(ExportError, CaptureError):
+    """No format can hold the model, since no graph can."""
 
 
 class ModelFileError(ValueError):

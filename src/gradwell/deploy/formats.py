@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from gradwell.deploy.errors import UncapturedError
 from gradwell.deploy.freezing import freeze
 from gradwell.deploy.model import Model
+from gradwell.graph.errors import CaptureError
 
 NATIVE_SUFFIXES = (".so", ".dll", ".dylib", ".o", ".wasm")
 # Each has `write(frozen, path)`, and the native one takes `target` too. It leaves a whole file or none.
@@ -37,7 +39,11 @@ def export(
         raise ValueError(
             f"`target` is for native code, and a {path.suffix} file is the same on every machine."
         )
-    writer.write(freeze(model, inputs), path, **({} if target is None else {"target": target}))
+    try:
+        frozen = freeze(model, inputs)
+    except CaptureError as error:
+        raise UncapturedError(str(error)) from error
+    writer.write(frozen, path, **({} if target is None else {"target": target}))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

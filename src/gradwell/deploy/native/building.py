@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from typing import Any
 
 from gradwell.compiler.backend.entry import Entry, entry_text
@@ -18,17 +17,15 @@ from gradwell.deploy.errors import ExportError
 from gradwell.deploy.freezing import Frozen
 from gradwell.deploy.native.arena import plan_arena
 from gradwell.deploy.native.calls import Call, Calls, Planner, Variant
-from gradwell.deploy.native.decisions import Choice, Leaf, Tree, leaves_of, mapped
-from gradwell.deploy.native.facts import Facts
+from gradwell.deploy.native.decisions import Tree, leaves_of
 from gradwell.deploy.native.kernels import ExportedKernel
 from gradwell.deploy.native.machines import Machine
-from gradwell.deploy.native.scratch import Ends, ScratchBound, interval_of, is_infinite
 from gradwell.deploy.native.table import TableWriter
 from gradwell.deploy.native.valid_sizes import ValidSizes
 from gradwell.deploy.native.weights import take_weights
+from gradwell.deploy.native.workspace import scratch_trees
 from gradwell.graph import ir
 from gradwell.graph.passes import optimize
-from gradwell.graph.symbols import identity
 from gradwell.kernels.driver import run_table
 from gradwell.runtime.kernel import Arguments, Kernel, Late
 
@@ -69,7 +66,7 @@ def build(frozen: Frozen, valid: ValidSizes, name: str, machine: Machine) -> Lib
     arena = plan_arena(nodes, outputs[::-1], {*buffers[: len(body.inputs)], *weights.offsets})
     writer = TableWriter(buffers, list(frozen.sizes.values()), kernels, add_kernel)
     limit = (1 << min(machine.pointer_bits - 1, _ADDRESS_BITS)) - 1
-    writer.measure(valid.trees, arena.size, _scratch_trees(calls, kernels, planner), limit)
+    writer.measure(valid.trees, arena.size, scratch_trees(calls, kernels, planner), limit)
     writer.check_pointers()
     writer.run(nodes, calls, arena, weights)
 
@@ -138,52 +135,3 @@ def _kernels_for(
             problem = f"`{node.primitive.name}` can't be compiled for {machine.name}. {error}"
             raise ExportError(problem, node.place) from error
     return kernels
-
-
-def _scratch_trees(
-    calls: dict[ir.Apply, Tree[Calls]], kernels: dict[Variant, ExportedKernel], planner: Planner
-) -> list[Tree[Any]]:
-    """The most scratch that each node takes at any width, with no tree twice."""
-    bounds = {variant: [*map(ScratchBound, kernel.functions)] for variant, kernel in kernels.items()}
-
-    def bound_of(node: ir.Apply, launch: Calls, facts: Facts) -> Any:
-        ends, peaks = Ends(facts), [0]
-        for call in (*launch.usual, *launch.fallback):
-            arguments = [interval_of(slot.value) for slot in kernels[call.variant].passed(call)]
-            inner = [
-                each.bytes_for((), facts) for variant in planner.called_by(call) for each in bounds[variant]
-            ]
-            own = [each.bytes_for(arguments, facts) for each in bounds[call.variant]]
-            peaks.append(ends.add(reduce(ends.most, own), max(inner, default=0)))
-        if is_infinite(peak := reduce(ends.most, peaks)):
-            raise ExportError(
-                f"The memory that `{node.primitive.name}` needs depends on data, and native code allocates "
-                "nothing.",
-                node.place,
-            )
-        return peak
-
-    trees = [_flattened(mapped(tree, partial(bound_of, node), identity)) for node, tree in calls.items()]
-    fixed = [tree.value for tree in trees if _is_fixed(tree)]
-    varying = {_key_of(tree): tree for tree in trees if not _is_fixed(tree)}
-    return [Leaf(max(fixed, default=0), Facts()), *varying.values()]
-
-
-def _is_fixed(tree: Tree[Any]) -> bool:
-    return isinstance(tree, Leaf) and type(tree.value) is int
-
-
-def _flattened(tree: Tree[Any]) -> Tree[Any]:
-    """A choice between two fixed bounds isn't worth its time at each call."""
-    if isinstance(tree, Leaf):
-        return tree
-    then, otherwise = _flattened(tree.then), _flattened(tree.otherwise)
-    if _is_fixed(then) and _is_fixed(otherwise):
-        return max(then, otherwise, key=lambda leaf: leaf.value)
-    return Choice(tree.condition, then, otherwise)
-
-
-def _key_of(tree: Tree[Any]) -> Any:
-    if isinstance(tree, Leaf):
-        return identity(tree.value)
-    return tree.condition.serial, _key_of(tree.then), _key_of(tree.otherwise)
