@@ -132,7 +132,7 @@ class Assembler:
     # Scalars
 
     def scalar(self, number: Any, kind: type | None = None) -> Scalar:
-        number = substitute(number, self.sizes) if self.sizes else number
+        number = substitute(number, self.sizes)
         kind = kind or kind_of(number)
         number = compute("float", number) if kind is float else number
         if not isinstance(number, Number):

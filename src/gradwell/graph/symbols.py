@@ -78,13 +78,24 @@ def _has_axes(value: Any) -> bool:
 
 
 class Number(Symbolic):
-    __slots__ = ("__weakref__", "name", "operands", "operation", "scope", "serial", "symbols", "terms")
+    __slots__ = (
+        "__weakref__",
+        "name",
+        "operands",
+        "operation",
+        "range",
+        "scope",
+        "serial",
+        "symbols",
+        "terms",
+    )
     stands_for: ClassVar[type]
 
     def __init__(self, operation: str, operands: tuple[Any, ...] = (), name: str = "") -> None:
         self.operation, self.operands, self.name = operation, operands, name
         self.serial = next(_serials)
         self.terms: Polynomial | None = None  # of a "sum", whose operands are the factors that they name
+        self.range: tuple[float, float] | None = None  # once it has been worked out
         self.scope: Any = None  # of a register: where it is defined
         self.symbols: dict[int, Number] = {}  # those inside it, by serial number
         for operand in operands:
@@ -304,6 +315,11 @@ def _divide(a: Polynomial, b: Polynomial) -> tuple[Polynomial, Polynomial]:
 
 
 def _range_of(factor: Number) -> tuple[float, float]:
+    factor.range = factor.range or _find_range(factor)
+    return factor.range
+
+
+def _find_range(factor: Number) -> tuple[float, float]:
     if factor.stands_for is bool:
         return 0, 1
     ranges = [(lowest(each), -lowest(-each)) for each in factor.operands if kind_of(each) is not float]
@@ -444,18 +460,28 @@ def to_int(number: Any) -> Any:
 
 def substitute(number: Any, values: Mapping[int, Any]) -> Any:
     """The number with some of its parts, which are given by their serial numbers, replaced."""
+    return _substitute(number, values, {}) if isinstance(number, Number) else number
+
+
+def _substitute(number: Any, values: Mapping[int, Any], done: dict[int, Any]) -> Any:
+    """`done` has the parts that were met before, since one can occur exponentially often."""
     if not isinstance(number, Number):
         return number
     if number.serial in values:
         return values[number.serial]
-    if number.terms is not None:
-        factors = {each.serial: substitute(each, values) for each in number.operands}
-        return sum(math.prod(map(factors.__getitem__, term), start=n) for term, n in number.terms.items())
-    return (
-        compute(number.operation, *[substitute(each, values) for each in number.operands])
-        if number.operands
-        else number
-    )
+    if number.serial not in done:
+        parts = [_substitute(each, values, done) for each in number.operands]
+        if all(map(operator.is_, parts, number.operands)):
+            done[number.serial] = number
+        elif number.terms is None:
+            done[number.serial] = compute(number.operation, *parts)
+        else:
+            factors = {each.serial: part for each, part in zip(number.operands, parts)}
+            products = (
+                math.prod(map(factors.__getitem__, term), start=n) for term, n in number.terms.items()
+            )
+            done[number.serial] = sum(products)
+    return done[number.serial]
 
 
 def typical(size: Any) -> int:

@@ -17,7 +17,8 @@ def round_up(a: int, multiple: int) -> int:
 
 def even_block(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest equal blocks that cover `total`, each at most about `most`. Never zero."""
-    return round_up(max(ceil_div(total, max(ceil_div(total, most), 1)), 1), multiple)
+    total = max(total, 1)
+    return round_up(ceil_div(total, ceil_div(total, most)), multiple)
 
 
 def offset_of(index: Sequence[int], strides: Sequence[int]) -> int:

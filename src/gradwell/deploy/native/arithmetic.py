@@ -25,7 +25,7 @@ def calculate(operation: str, a: Number, b: Number, out: Buffer) -> None:
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise ArithmeticError("A graph's arithmetic has no result.")
+        raise ValueError("A graph's arithmetic has no result.")
 
 
 def _on_floats(operation: str, a: float, b: float) -> float:

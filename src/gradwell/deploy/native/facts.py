@@ -72,8 +72,8 @@ class Facts:
                 return extreme(a[0], b[0]), extreme(a[1], b[1])
             case "mod", [_, (least, most)] if least > 0:
                 return 0, most - 1
-            case "floordiv", [(low, high), (least, most)] if least > 0:
-                low, high = _spanning(*[_floor(a, b) for a in (low, high) for b in (least, most)])
+            case "floordiv", [(low, high), (least, most)] if 0 <= least <= most > 0:  # by 0, it has no value
+                low, high = _spanning(*[_floor(a, b) for a in (low, high) for b in (least or 1, most)])
                 return (1 if low < 1 and self.range(operands[0] - operands[1])[0] >= 0 else low), high
             case "abs", _:
                 return 0, math.inf

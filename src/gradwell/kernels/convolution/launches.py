@@ -1,6 +1,7 @@
 """From the shapes of a convolution to a launch: which path it takes, and in what blocks.
 
-Whatever is chosen here depends on the shapes and the target alone, never on the number of threads.
+Whatever is chosen here depends on the shapes and the target alone, never on the number of threads. In an
+export the sizes are symbols, and each `if`, `min` or `max` on them doubles the cases that it holds.
 """
 
 import math
@@ -174,7 +175,8 @@ def _prepare(
     def directly() -> Launch:
         boxes = _pixel_boxes(out, axes, _DIRECT_PIXELS)
         # The sums take up to half of L2.
-        outputs = max(target.l2_bytes // 2 // dtype.itemsize // boxes.pixels(), target.tile_columns(dtype))
+        outputs, panel = target.l2_bytes // 2 // dtype.itemsize // boxes.pixels(), target.tile_columns(dtype)
+        outputs += (panel - outputs) * (outputs < panel)
         phases = min(axes[0].spread * axes[1].spread, filters.taps, 4)
         inputs = filters.packed_inputs or _block_inputs(filters, phases, target.lanes(dtype))
         return direct.convolve.prepare(NO_EPILOGUE, *operands, axes, boxes, outputs, inputs)
@@ -251,7 +253,7 @@ def _boxes(out: Operand, cell: Pair, most: int) -> Boxes:
     images, _, height, width = out.shape
     rows, columns = ceil_div(height, cell[0]), ceil_div(width, cell[1])
     # A box that is only one cell high would read mostly rows that its neighbours read too.
-    box_columns = even_block(columns, max(most // min(rows, 2), 1))
+    box_columns = even_block(columns, max(most // (1 + (rows > 1)), 1))
     box_rows = even_block(rows, most // box_columns)
     box_images = even_block(images, most // (box_rows * box_columns))
     return Boxes((images, height, width), (box_images, box_rows * cell[0], box_columns * cell[1]))
