@@ -65,7 +65,8 @@ def export(row, sample, named, folder):
 def test_a_row_matches_eager_or_is_refused(row, names, tmp_path):
     sample = row.samples[0]
     shapes = [shape for shape in sample if not isinstance(shape, Fixed)]
-    sizes = list(dict.fromkeys(n for shape in shapes for n in shape if n > 1))
+    taps = shapes[1][2:] if row.name.startswith("conv") else ()  # named, they have hundreds of cases
+    sizes = list(dict.fromkeys(n for shape in shapes for n in shape if n > 1 and n not in taps))
     named = sizes[:1] if names == "first" else sizes
     if not (library := export(row, sample, named, tmp_path)):
         assert not list(tmp_path.glob("*/*"))

@@ -130,6 +130,10 @@ class Number(Symbolic):
     def converted(self, kind: type) -> Any:
         return compute(kind.__name__, self)
 
+    def combined(self, operation: str, other: Any) -> Any:
+        """For `kernels/extremes.py`."""
+        return compute(operation, self, other)
+
     def __neg__(self) -> Any:
         return compute("mul", self, -1)
 

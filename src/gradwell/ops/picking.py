@@ -18,6 +18,7 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import Ints, Symbolic, coalesce, memory_order, padded
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform
+from gradwell.kernels.extremes import least
 from gradwell.kernels.indexing import Axis, Lookup, read_indexed, write_indexed
 from gradwell.ops.checks import require_fits, require_tensors
 from gradwell.runtime.kernel import Const, Late
@@ -108,13 +109,13 @@ def _take_launch(x: Layout, index: Layout, out: Layout, *, picks: Picks) -> Laun
     sizes, strides = coalesce(shape, strides)
     x_strides, index_strides, out_strides = (padded(each, 0, _DIMENSIONS) for each in strides)
     shape = padded(sizes, 1, _DIMENSIONS)
-    columns = min(shape[-1], _BLOCK_ELEMENTS)
+    columns = least(shape[-1], _BLOCK_ELEMENTS)
     return read_indexed.prepare(
         _strided(x, x_strides),
         _lookup(x, index, index_strides, picks),
         _strided(out, out_strides),
         shape,
-        (min(shape[-2], _BLOCK_ELEMENTS // columns), columns),
+        (least(shape[-2], _BLOCK_ELEMENTS // columns), columns),
         not index_strides[-1],
     )
 

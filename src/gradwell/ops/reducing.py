@@ -27,6 +27,7 @@ from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.shapes import Dims, Ints, coalesce, dense_strides, padded, wrap_dims
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided
+from gradwell.kernels.extremes import greatest, least
 from gradwell.kernels.reduction import (
     MAX_BLOCK,
     Elements,
@@ -229,15 +230,15 @@ def _tiling(kept: Ints, reduced: Ints, is_along: bool, cycles: int) -> Tiling:
     rows, columns = math.prod(reduced[:-1]), reduced[-1]
     most = _TASK_ELEMENTS if is_along else _PART_ROWS
     part_columns = even_block(columns, most, 64 if is_along else 4)
-    width = max(min(part_columns, columns), 1)
+    width = greatest(least(part_columns, columns), 1)
     # A short row fills only some lanes, and so counts as a longer one.
-    part_rows = even_block(rows, max(most // max(width, 16 if is_along else 1), 1))
+    part_rows = even_block(rows, greatest(most // greatest(width, 16 if is_along else 1), 1))
     elements = part_rows * width
     block = (
-        even_block(kept[-1], min(max(_TASK_ELEMENTS // elements, 1), MAX_BLOCK))
+        even_block(kept[-1], least(greatest(_TASK_ELEMENTS // elements, 1), MAX_BLOCK))
         if is_along
         else even_block(kept[-1], MAX_BLOCK, 16)
     )
-    results = min(block, kept[-1])
+    results = least(block, kept[-1])
     vectors = results * (elements // 8 + 8) if is_along else (results // 8 + 1) * elements
     return Tiling(kept, reduced, block, (part_rows, part_columns), is_along, vectors * cycles)

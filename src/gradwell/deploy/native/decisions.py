@@ -22,7 +22,7 @@ from gradwell.graph.symbols import STRIDE_LOGIC, Number, in_general, kind_of, so
 T = TypeVar("T")
 U = TypeVar("U")
 
-_MOST_PATHS = 4096
+_MOST_PATHS = 1024
 _MOST_VALUES = 64  # of a number that Python wants as a plain one: each is a path
 _REFUSALS = RuntimeError, ValueError, IndexError, ArithmeticError
 

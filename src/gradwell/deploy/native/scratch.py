@@ -83,40 +83,43 @@ class Ends:
 
 class ScratchBound:
     def __init__(self, function: ir.Function) -> None:
-        self._function = function
-        self._sources: dict[ir.Value, ir.Statement] = {}
-        for each in (function, *function.subroutines):
-            for statement in ir.walk(each.body):
-                self._sources.update(dict.fromkeys(ir.results_of(statement), statement))
-                if isinstance(statement, ir.For):
-                    self._sources[statement.body.parameters[0]] = statement
+        self.function = function
+        self.sources: dict[ir.Value, ir.Statement] = {}
+        self.requests: dict[ir.Block, list[ir.Statement]] = {}  # the statements that take any scratch
+        for each in (*function.subroutines, function):
+            self._survey(each.body)
+
+    def _survey(self, block: ir.Block) -> None:
+        self.requests[block] = []
+        for statement in block.statements:
+            self.sources.update(dict.fromkeys(ir.results_of(statement), statement))
+            if isinstance(statement, ir.For):
+                self.sources[statement.body.parameters[0]] = statement
+            for inner in (blocks := ir.blocks_of(statement)):
+                self._survey(inner)
+            if isinstance(statement, ir.Invoke):
+                blocks = (self.function.subroutines[statement.subroutine].body,)
+            if isinstance(statement, ir.Allocate) or any(self.requests[inner] for inner in blocks):
+                self.requests[block].append(statement)
 
     def bytes_for(self, arguments: Sequence[Interval], facts: Facts) -> Any:
         """Infinity, if there is no bound to be seen."""
-        body = self._function.body
-        return _Walk(self._function, self._sources, Ends(facts), dict(zip(body.parameters, arguments))).peak(
-            body
-        )
+        body = self.function.body
+        return _Walk(self, Ends(facts), dict(zip(body.parameters, arguments))).peak(body)
 
 
 class _Walk:
-    def __init__(
-        self,
-        function: ir.Function,
-        sources: dict[ir.Value, ir.Statement],
-        ends: Ends,
-        found: dict[ir.Value, Interval],
-    ) -> None:
-        self._function, self._sources, self._ends, self._found = function, sources, ends, found
+    def __init__(self, kernel: ScratchBound, ends: Ends, found: dict[ir.Value, Interval]) -> None:
+        self._kernel, self._ends, self._found = kernel, ends, found
 
     def peak(self, block: ir.Block) -> Any:
         """Scratch is a stack, and each block gives its own back."""
         ends, held, peak = self._ends, 0, 0
-        for statement in block.statements:
+        for statement in self._kernel.requests[block]:
             if isinstance(statement, ir.Allocate):
                 held = ends.add(held, self._bytes(statement))
-            elif identity(inner := self._inner_peak(statement)) != "0":
-                peak = ends.most(peak, ends.add(held, inner))
+            else:
+                peak = ends.most(peak, ends.add(held, self._inner_peak(statement)))
         return ends.most(peak, held)
 
     def _bytes(self, request: ir.Allocate) -> Any:
@@ -128,13 +131,11 @@ class _Walk:
 
     def _inner_peak(self, statement: ir.Statement) -> Any:
         if isinstance(statement, ir.Invoke):
-            body = self._function.subroutines[statement.subroutine].body
-            if not any(isinstance(each, ir.Allocate | ir.Invoke) for each in ir.walk(body)):
-                return 0
+            body = self._kernel.function.subroutines[statement.subroutine].body
             given = dict(zip(body.parameters, map(self.__getitem__, statement.arguments)))
-            return _Walk(self._function, self._sources, self._ends, given).peak(body)
+            return _Walk(self._kernel, self._ends, given).peak(body)
         peaks = [*map(self.peak, ir.blocks_of(statement))]
-        if isinstance(statement, ir.If) and any(identity(each) != "0" for each in peaks):
+        if isinstance(statement, ir.If):
             peaks = self._taken(statement.condition, *peaks)
         return reduce(self._ends.most, peaks, 0)
 
@@ -152,7 +153,7 @@ class _Walk:
             return _ANY
         if (number := known(value)) is not None:
             return Interval(int(number), int(number))
-        match self._sources.get(value):
+        match self._kernel.sources.get(value):
             case ir.Compute(operation="select", operands=(condition, *sides)):
                 return self._joined(self._taken(condition, *sides))
             case ir.Compute(operation=operation, operands=operands):
@@ -199,7 +200,7 @@ class _Walk:
                 return Interval(*map(ends.most, a, b))
             case "mul", [a, b]:
                 return self._product(a, b)
-            case "floordiv" | "mod", [a, b] if not ends.at_most(b.high, 0):
+            case "floordiv" | "mod", [a, b]:
                 return self._division(operation, a, b)
         return _ANY
 

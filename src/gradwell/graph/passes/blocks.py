@@ -14,8 +14,9 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import Ints, padded
 from gradwell.graph import ir
 from gradwell.graph.passes.pointwise import Merged, late_number
-from gradwell.graph.passes.walks import stretched_strides
+from gradwell.graph.passes.walks import is_same, stretched_strides
 from gradwell.kernels.blockwise import Moving, Still, Temporary, blockwise, stage_of
+from gradwell.kernels.extremes import greatest
 from gradwell.kernels.vectors import even_block
 from gradwell.runtime.kernel import Bound, Late
 from gradwell.runtime.launch import Given, Launch, in_sequence
@@ -51,7 +52,8 @@ class Member(NamedTuple):
             if not isinstance(value, Layout):
                 return value
             sizes = block[ndim - value.ndim :]
-            return value.viewed((*map(min, sizes, value.shape), *value.shape[len(sizes) :]), value.strides)
+            leading = [1 if is_same(whole, 1) else size for size, whole in zip(sizes, value.shape)]
+            return value.viewed((*leading, *value.shape[len(sizes) :]), value.strides)
 
         return self._replace(
             parameters=tuple(cut(each, self.grid.ndim) for each in self.parameters),
@@ -81,7 +83,7 @@ class Blockwise(Merged):
         if elements_after(outer - 1) > LONGEST_ROW:  # only named sizes come to this
             return _launch(given, members, (), (), 0, 0)
         dim = next((dim for dim in range(outer) if elements_after(dim) <= _BLOCK_ELEMENTS), outer - 1)
-        rows = even_block(shape[dim], max(_BLOCK_ELEMENTS // elements_after(dim), 1))
+        rows = even_block(shape[dim], greatest(_BLOCK_ELEMENTS // elements_after(dim), 1))
         (count, rest), cycles = divmod(shape[dim], rows), rows * elements_after(dim) // 8 * self.cycles
         parts = [(rows, count, 0), *[(rest, 1, rows * count)] * (rest > 0)]
         return in_sequence(

@@ -1,7 +1,6 @@
 """From the shapes of a convolution to a launch: which path it takes, and in what blocks.
 
-Whatever is chosen here depends on the shapes and the target alone, never on the number of threads. In an
-export the sizes are symbols, and each `if`, `min` or `max` on them doubles the cases that it holds.
+Whatever is chosen here depends on the shapes and the target alone, never on the number of threads.
 """
 
 import math
@@ -15,6 +14,7 @@ from gradwell.kernels.convolution.layouts import Bias, Filters, Images
 from gradwell.kernels.convolution.transforms import POSITIONS, TILE
 from gradwell.kernels.convolution.windows import Axis, Boxes
 from gradwell.kernels.epilogue import NO_EPILOGUE
+from gradwell.kernels.extremes import greatest, least
 from gradwell.kernels.vectors import ceil_div, even_block, round_up
 from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Given, Launch
@@ -110,7 +110,7 @@ def _packed(filters: Filters) -> Filters:
 def _block_inputs(filters: Filters, phases: int, multiple: int) -> int:
     """The filters of one phase are about as deep as a matmul's tile."""
     most = round_up(ceil_div(current_target().tile_depth * phases, filters.taps), multiple)
-    return min(even_block(filters.inputs, most, multiple), filters.inputs)
+    return least(even_block(filters.inputs, most, multiple), filters.inputs)
 
 
 def prepare_input_gradient(convolution: Convolution) -> Launch:
@@ -175,8 +175,9 @@ def _prepare(
     def directly() -> Launch:
         boxes = _pixel_boxes(out, axes, _DIRECT_PIXELS)
         # The sums take up to half of L2.
-        outputs, panel = target.l2_bytes // 2 // dtype.itemsize // boxes.pixels(), target.tile_columns(dtype)
-        outputs += (panel - outputs) * (outputs < panel)
+        outputs = greatest(
+            target.l2_bytes // 2 // dtype.itemsize // boxes.pixels(), target.tile_columns(dtype)
+        )
         phases = min(axes[0].spread * axes[1].spread, filters.taps, 4)
         inputs = filters.packed_inputs or _block_inputs(filters, phases, target.lanes(dtype))
         return direct.convolve.prepare(NO_EPILOGUE, *operands, axes, boxes, outputs, inputs)
@@ -189,7 +190,7 @@ def _prepare(
     boxes = _boxes(out, (TILE, TILE), _SHARED_FILTER_TILES)
     shares_filters = tile_bytes * out.shape[1] <= _SHARED_FILTER_BYTES and boxes.total() > 2
     if not shares_filters:
-        tiles = min(_OWN_FILTER_TILES, max(_SPREAD_INPUT_BYTES // tile_bytes, _OWN_FILTER_TILES // 4))
+        tiles = least(_OWN_FILTER_TILES, greatest(_SPREAD_INPUT_BYTES // tile_bytes, _OWN_FILTER_TILES // 4))
         boxes = _boxes(out, (TILE, TILE), tiles)
     depth = even_block(filters.inputs, _WINOGRAD_DEPTH, target.lanes(dtype))
     padding = axes[0].padding, axes[1].padding
@@ -245,7 +246,7 @@ def _skip_unread(source: Images, axes: tuple[Axis, Axis]) -> tuple[Images, tuple
 
 def _pixel_boxes(out: Operand, axes: tuple[Axis, Axis], pixels: int) -> Boxes:
     passed_over = math.prod(axis.stride * axis.spread for axis in axes)
-    return _boxes(out, (axes[0].spread, axes[1].spread), min(pixels, ceil_div(_LARGEST_BOX, passed_over)))
+    return _boxes(out, (axes[0].spread, axes[1].spread), least(pixels, ceil_div(_LARGEST_BOX, passed_over)))
 
 
 def _boxes(out: Operand, cell: Pair, most: int) -> Boxes:
@@ -253,7 +254,7 @@ def _boxes(out: Operand, cell: Pair, most: int) -> Boxes:
     images, _, height, width = out.shape
     rows, columns = ceil_div(height, cell[0]), ceil_div(width, cell[1])
     # A box that is only one cell high would read mostly rows that its neighbours read too.
-    box_columns = even_block(columns, max(most // (1 + (rows > 1)), 1))
+    box_columns = even_block(columns, greatest(most // least(rows, 2), 1))
     box_rows = even_block(rows, most // box_columns)
     box_images = even_block(images, most // (box_rows * box_columns))
     return Boxes((images, height, width), (box_images, box_rows * cell[0], box_columns * cell[1]))
