@@ -11,6 +11,7 @@ from torch.testing._internal.common_modules import module_db
 
 import gradwell as gw
 from gradwell import nn
+from tests.nn.test_plain_layers import PLAIN, UNPOOLING
 from tests.oracle import assert_matches, to_gradwell
 
 MATRIX, SEQUENCE, IMAGE = (5, 4), (3, 4, 7), (2, 4, 6, 7)
@@ -129,15 +130,16 @@ def flattened(value):
     )
 
 
-def test_every_layer_is_in_a_test_or_in_pytorchs_database():
+def test_every_layer_is_compared_with_pytorchs():
     layers = {
         name for name, each in vars(nn).items() if isinstance(each, type) and issubclass(each, nn.Module)
     }
-    named = {
-        word for path in Path(__file__).parent.glob("*.py") for word in re.findall(r"\w+", path.read_text())
-    }
-    untested = layers - named - {info.module_cls.__name__ for info in module_db}
-    assert not {name for name in untested if not name.endswith("Base")}
+    # `m` is each library in turn, so a layer that is built from it is compared with PyTorch's.
+    texts = [path.read_text() for path in Path(__file__).parent.glob("test_*.py")]
+    built = {name for text in texts for name in re.findall(r"\bm\.nn\.(\w+)\(", text)}
+    listed = {re.match(r"\w+", source)[0] for source in SOURCES} | {name for name, *_ in PLAIN + UNPOOLING}
+    untested = layers - built - listed - {info.module_cls.__name__ for info in module_db}
+    assert not untested - {"DataParallel", "Module", "RNNBase", "RNNCellBase", *nn.modules.container.__all__}
 
 
 @pytest.mark.parametrize(("source", "make_inputs"), LAYERS, ids=SOURCES)

@@ -14,7 +14,7 @@ from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_leaves
 
 import gradwell as gw
-from tests.ops.test_op_db import Foreign, convert, gradients
+from tests.ops.test_op_db import convert, gradients
 from tests.oracle import assert_matches, to_gradwell
 
 ENTRIES = [info for info in module_db if hasattr(gw.nn, info.module_cls.__name__)]
@@ -106,20 +106,17 @@ def check_sample(info, sample, training):
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize("info", ENTRIES, ids=lambda info: info.module_cls.__name__)
 @pytest.mark.filterwarnings("ignore")
-def test_samples_agree_or_are_refused(info, sweep, agreeing):
-    agreed = refused = 0
+def test_samples_agree(info, sweep, agreeing):
+    agreed = 0
     for training in (True, False) if sweep or info.train_and_eval_differ else (True,):
         samples = samples_of(info, training)
         for sample in samples if sweep else random.Random(0).sample(samples, min(len(samples), 2)):
             try:
                 check_sample(info, sample, training)
                 agreed += 1
-            except (Foreign, NotImplementedError):
-                refused += 1
             except Exception as error:
                 made = sample.constructor_input
                 error.add_note(f"{sample.desc!r}, made from {made.args} and {made.kwargs}, {training=}")
                 raise
-    assert agreed + refused
-    if not refused:
-        agreeing.add(info.module_cls.__name__)
+    assert agreed
+    agreeing.add(info.module_cls.__name__)

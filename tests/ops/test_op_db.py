@@ -1,8 +1,8 @@
 """Every operation that Gradwell has, on the samples of PyTorch's own operator database.
 
-A sample must agree in value and gradient, or raise NotImplementedError. The suite takes a few float32 samples
-of each entry; `--sweep` takes every sample in every dtype, or with `--float32` in that alone, and ends with a
-count of the entries that agree.
+A sample must agree in value and gradient. Only in another dtype than float32, or in an uncounted entry,
+may it raise NotImplementedError instead. The suite takes a few float32 samples of each entry; `--sweep` takes
+every sample in every dtype, or with `--float32` in that alone, and ends with a count of those that agree.
 """
 
 import random
@@ -18,6 +18,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
 
 import gradwell as gw
+from tests.op_db_summary import is_counted
 from tests.ops.factorisations import reconstructing
 from tests.ops.table import ALL
 from tests.oracle import assert_matches, to_numpy
@@ -228,6 +229,9 @@ def test_samples_agree_or_are_refused(info, sweep, record_property, pytestconfig
                 raise
     record_property("samples", (agreed[usual_dtype(info)], refused[usual_dtype(info)]))
     assert agreed + refused
+    assert not (refused["float32"] and is_counted(info.name)), (
+        "The manual says that none of these is refused."
+    )
 
 
 @pytest.mark.parametrize(
