@@ -54,6 +54,13 @@ def test_flags_are_read_back_and_change_no_result(monkeypatch):
     gw.use_deterministic_algorithms(False)
 
 
+def test_a_disabled_function_stays_out_of_graphs():
+    inner = gw.compiler.disable(lambda x: x + gw.compiler.is_compiling())
+    with pytest.warns(UserWarning, match="compiler.disable"):
+        assert gw.compile(lambda x: inner(x))(gw.zeros(1)).item() == 0
+    assert gw.compile(lambda x: x + gw.compiler.is_compiling())(gw.zeros(1)).item() == 1
+
+
 def test_a_forked_generator_goes_back():
     with gw.random.fork_rng():
         inside = gw.rand(3)

@@ -123,6 +123,14 @@ if _TYPE_CHECKING:
     from gradwell.serialization import save as save
 else:  # to a type checker, it would make every misspelt name valid
     __getattr__ = _attribute_finder(__name__, _HOMES)
+    # The kernel compiler has the place of PyTorch's `compiler`, and can't import the layers above it.
+    globals()["compiler"].__getattr__ = _attribute_finder(
+        "gradwell.compiler",
+        {
+            "compile": _HOMES["compile"],
+            **dict.fromkeys(("disable", "is_compiling"), "gradwell.graph.directives"),
+        },
+    )
 
     _MODULES = ("cuda", "debug", "jit", "nn", "optim", "serialization", "utils")
     __all__ = sorted({name for name in (*globals(), *_HOMES, *_MODULES) if name[0] != "_"})

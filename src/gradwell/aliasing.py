@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import operator
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType, TracebackType
 from typing import Any
@@ -14,7 +16,29 @@ from gradwell.core.namespaces import COVERAGE, attribute_finder
 
 _FOLLOWED_VERSION = "2.13.0"
 # PyTorch has other things under some of these names.
-_LAYERS = {"aliasing", "cli", "compiler", "core", "graph", "kernels", "ops", "runtime"}
+_LAYERS = {"aliasing", "cli", "core", "graph", "kernels", "ops", "runtime"}
+
+
+def _release(version: str | tuple[Any, ...]) -> list[int]:
+    """The leading numbers, without zeros at their end."""
+    text = version if isinstance(version, str) else ".".join(map(str, version))
+    numbers = [int(each) for each in re.split(r"[^\d.]", text)[0].split(".") if each]
+    while numbers and not numbers[-1]:
+        numbers.pop()
+    return numbers
+
+
+def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool]:
+    def run(version: str, other: Any) -> bool:
+        return compare(_release(version), _release(other if isinstance(other, tuple) else str(other)))
+
+    return run
+
+
+class Version(str):
+    """As PyTorch's does, it compares with strings and tuples by its numbers, so that 2.13 is after 2.9."""
+
+    __lt__, __le__, __gt__, __ge__ = map(_by_release, (operator.lt, operator.le, operator.gt, operator.ge))
 
 
 class _Submodules:
@@ -44,7 +68,7 @@ def stand_in_for_torch() -> None:
     """Only `torch` itself is a module of its own, since scripts compare its version."""
     torch, find = ModuleType("torch", gradwell.__doc__), attribute_finder("torch", gradwell._HOMES)
     names = {name: each for name, each in vars(gradwell).items() if name[0] != "_" and name not in _LAYERS}
-    version = f"{_FOLLOWED_VERSION}+gradwell.{gradwell.__version__}"
+    version = Version(f"{_FOLLOWED_VERSION}+gradwell.{gradwell.__version__}")
     spec = ModuleSpec("torch", None, is_package=True)
     vars(torch).update(names, __version__=version, __path__=[], __spec__=spec, __getattr__=find)
     sys.modules["torch"] = torch

@@ -7,6 +7,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
+from typing import Final as Final
 
 import numpy as np
 
@@ -156,3 +157,23 @@ def is_scripting() -> bool:
 def export(fn: Any) -> Any:
     """The method as it is, since a captured module keeps all of its methods."""
     return fn
+
+
+def unused(fn: Any) -> Any:
+    """The function as it is, since only what runs is captured."""
+    return fn
+
+
+def ignore(drop: Any = False) -> Any:
+    """A decorator that changes nothing: Python that TorchScript can't read is no trouble to a capture."""
+    return drop if callable(drop) else unused
+
+
+def annotate(the_type: Any, the_value: Any) -> Any:
+    """The value, which needs no type."""
+    return the_value
+
+
+def trace(func: Any, example_inputs: Any = None, *, check_trace: bool = True, strict: bool = True) -> Any:
+    """`gw.function(func)`. Unlike PyTorch's, it keeps the control flow, so there is nothing to check."""
+    return function(func)

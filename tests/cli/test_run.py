@@ -23,6 +23,7 @@ def test_torch_is_gradwell_in_the_script_and_in_its_workers(tmp_path):
         import torch.nn.functional as F
         from torch.nn import Linear
         from torch.utils.checkpoint import checkpoint
+        from safetensors.torch import load_file, save_file
         import gradwell
 
         def work(x):
@@ -31,6 +32,9 @@ def test_torch_is_gradwell_in_the_script_and_in_its_workers(tmp_path):
         if __name__ == "__main__":
             assert F is gradwell.nn.functional and Linear is torch.nn.Linear
             assert torch.__version__.startswith("2.13") and not hasattr(torch, "ops")
+            assert "2.9.1" < torch.__version__ <= "2.13" and torch.__version__ >= (2, 4)
+            save_file({"w": torch.tensor([[1, 2]])}, "w.safetensors")
+            assert load_file("w.safetensors")["w"].tolist() == [[1, 2]]
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(*pool.apply(work, (torch.tensor([-1.0, 2.0]),)), sys.argv[1:])
             print(torch.compile(lambda x: torch.relu(x) + 1)(torch.ones(1)).item())

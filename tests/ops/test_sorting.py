@@ -25,10 +25,11 @@ def test_every_method_gives_the_start_of_a_stable_sort(dtype, length):
     for descending in (False, True):
         expected = torch.from_numpy(values).sort(descending=descending, stable=True)
         assert_matches(gw.from_numpy(values).sort(descending=descending), expected)
-        for k in (0, 1, 3, 50):
+        for k in (0, 1, 3, 50, length // 8):
             found = gw.from_numpy(values).topk(k, largest=descending)
             assert_matches((found.values, found.indices), [each[:, :k] for each in expected])
 
 
 def test_selection_keeps_the_last_of_a_rising_row():
     assert gw.arange(5000.0).topk(3).indices.tolist() == [4999, 4998, 4997]
+    assert gw.arange(5000.0).topk(80).indices.tolist() == list(range(4999, 4919, -1))

@@ -64,6 +64,8 @@ def resolve(device: DeviceLike | None) -> Device:
     """The one instance that tensors use for a `device=` argument, so that `is` compares them."""
     if device is None:
         return get_default_device()
+    if type(device) is str and device in _AVAILABLE:
+        return _AVAILABLE[device]
     name = device.type if isinstance(device, Device) else Device(device).type
     if name not in _AVAILABLE:
         raise RuntimeError(f"The device {name!r} isn't available: Gradwell runs on 'cpu' and 'meta'.")

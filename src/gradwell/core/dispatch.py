@@ -63,6 +63,29 @@ def apply(
     return result
 
 
+def apply_view(
+    view: Primitive, x: Tensor, parameters: tuple[Any, ...], position: int | None = None
+) -> Tensor:
+    """`apply` for a view. A view runs no kernel, so sorting out its operands would be half of its cost."""
+    operands = (x,) if position is None else (x, position)
+    if modes.interceptors or not isinstance(x, Tensor):
+        return apply(view, operands, parameters)
+    layout = x._layout
+    plan = view.plans.get((parameters, (), layout) if position is None else (parameters, (), layout, int))
+    if plan is None or x._requires_grad or (x._base is not None and x._base._node is not x._base_node):
+        return apply(view, operands, parameters)
+    return plan(operands, (x._address, position))
+
+
+def apply_views(view: Primitive, x: Tensor, parameters: tuple[Any, ...], positions: range) -> list[Tensor]:
+    """One kind of view at many positions."""
+    plan = view.plans.get((parameters, (), x._layout, int))
+    if plan is None or modes.interceptors or x._requires_grad or (x._base is not None and _gained_history(x)):
+        return [apply_view(view, x, parameters, position) for position in positions]
+    address = x._address
+    return [plan((x, position), (address, position)) for position in positions]
+
+
 def _gained_history(view: Tensor) -> bool:
     """Whether a view that needed no gradient needs one now, after a write into its base."""
     return view._base is not None and view._base._node is not view._base_node and view.requires_grad

@@ -143,6 +143,7 @@ def _general_plan(layouts: tuple[Layout | None, ...], launch: Callable[..., None
 def _view_plan(primitive: View, parameters: tuple[Any, ...], inferred: Layout | tuple[Layout, int]) -> Plan:
     layout, stride = inferred if isinstance(inferred, tuple) else (inferred, 0)
     step, size = stride * layout.dtype.itemsize, layout.span * layout.dtype.itemsize
+    is_differentiable = primitive.differentiable
 
     def run(operands: Sequence[Any], arguments: list[Any]) -> Tensor:
         source, address = operands[0], arguments[0] + step * arguments[1] if step else arguments[0]
@@ -153,7 +154,7 @@ def _view_plan(primitive: View, parameters: tuple[Any, ...], inferred: Layout | 
                 f"{address - storage.address}, is out of bounds for storage of size {storage.size_in_bytes}."
             )
         view = new_tensor(layout, storage, address, source._counter)
-        if primitive.differentiable:
+        if is_differentiable:
             mark_as_view(view, primitive, operands, parameters)
         return view
 

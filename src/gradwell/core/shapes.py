@@ -13,6 +13,8 @@ from gradwell.core.modes import modes
 Ints = tuple[int, ...]
 Dims = int | Sequence[int]
 
+_SEQUENCES = (tuple, list, range)
+
 
 class Symbolic:
     """A number that is not known yet, while a graph is captured. `graph/symbols.py` gives it arithmetic.
@@ -76,8 +78,13 @@ contiguous_format, channels_last, preserve_format = MemoryFormat
 
 def integers(arguments: Sequence[Any]) -> Ints:
     """Integers given one by one or as one sequence, as in `zeros(2, 3)` and `zeros((2, 3))`."""
-    if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range):
+    if len(arguments) == 1 and isinstance(arguments[0], _SEQUENCES):
         arguments = arguments[0]
+    for each in arguments:
+        if type(each) is not int:
+            break
+    else:
+        return tuple(arguments)
     try:
         return tuple(map(as_index if modes.capture else operator.index, arguments))
     except TypeError:
@@ -95,11 +102,16 @@ def either(positional: Sequence[Any], keyword: Any) -> Sequence[Any]:
 
 def has_negative(sizes: Iterable[int]) -> bool:
     """Unlike `min`, this never compares one named size with another."""
-    return any(size < 0 for size in sizes)
+    for size in sizes:  # noqa: SIM110 (a generator takes three times as long)
+        if size < 0:
+            return True
+    return False
 
 
 def wrap_dim(dim: int, ndim: int) -> int:
     """A dimension counted from the front. A 0-d tensor accepts 0 and -1."""
+    if type(dim) is int and -ndim <= dim < ndim:
+        return dim % ndim
     dim, count = operator.index(dim), ndim or 1
     if not -count <= dim < count:
         raise IndexError(
@@ -109,7 +121,7 @@ def wrap_dim(dim: int, ndim: int) -> int:
 
 
 def wrap_dims(dims: Dims, ndim: int) -> Ints:
-    wrapped = tuple(wrap_dim(dim, ndim) for dim in integers((dims,)))
+    wrapped = tuple([wrap_dim(dim, ndim) for dim in integers((dims,))])
     if len(set(wrapped)) != len(wrapped):
         raise RuntimeError(f"A dimension appears more than once in {dims}.")
     return wrapped

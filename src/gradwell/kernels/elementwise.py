@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.compiler.language import Buffer, Number, lanes, select, tasks
-from gradwell.compiler.types import Type
+from gradwell.compiler.types import Type, boolean
 from gradwell.kernels.vectors import ceil_div, offset_of
 from gradwell.runtime.kernel import kernel
 
 
 class Strided(NamedTuple):
-    """A tensor's elements. A last stride of 1 or 0 is a constant, so that it needs no gather."""
+    """A tensor's elements. A last stride of 1, 0 or -1 is a constant, so that it needs no gather."""
 
     data: Buffer
     strides: tuple[Any, ...]
@@ -46,13 +46,15 @@ def elementwise(
 ) -> None:
     """Each task takes a block of the last two dimensions. Each input is converted to its entry in `types`."""
     rows, columns = shape[-2:]
+    # Lanes are counted for 32 bits, so it takes four vectors of bools to fill a register.
+    vectors = 4 if all(each is boolean for each in types) else 1
     for task in tasks(*shape[:-2], ceil_div(rows, block[0]), ceil_div(columns, block[1]), cost=cycles):
         top, left = task[-2] * block[0], task[-1] * block[1]
         for row in range(top, min(top + block[0], rows)):
             # LLVM can't know that the stores leave a broadcast input alone. Read here, it leaves the loop
             # together with all that follows from it alone.
             firsts = [each.read((*task[:-2], row, left)) for each in inputs]
-            for column in lanes(left, min(left + block[1], columns)):
+            for column in lanes(left, min(left + block[1], columns), vectors=vectors):
                 index = (*task[:-2], row, column)
                 values = [each.read_in_row(index, first) for each, first in zip(inputs, firsts)]
                 results = function(*[convert(value) for value, convert in zip(values, types)])

@@ -1,8 +1,9 @@
 """Stable sorts of rows, whole or only as far as the first few places.
 
 Each element becomes an unsigned key that rises in the wanted order. A method then finds the positions of the
-smallest keys: `by_ranks` for short rows, `by_selection` for a few places, and `by_digits` for the rest. The
-last two cut a long row into `tasks`, which gives it threads and lets Ctrl-C in.
+smallest keys: `by_ranks` for short rows, `by_selection` for a few places, `by_sifting` for a small share of
+them, and `by_digits` for the rest. Selection and digits cut a long row into `tasks`, which gives it threads
+and lets Ctrl-C in.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from gradwell.runtime.kernel import kernel
 Key = Callable[[int], Number]  # from a position in the row
 
 PIECE = 1 << 16  # elements of a row in one task
+SIEVE = 4  # candidates that sifting gathers for each place, before it sorts them
 _DIGITS = 256
 _GLANCE = 64  # keys that selection rules out together
 
@@ -118,6 +120,31 @@ def by_digits(key: Key, unsigned: Type, length: int, count: int, order: Buffer) 
     for piece in tasks(ceil_div(count, PIECE), cost=cost):
         for i in lanes(piece * PIECE, min((piece + 1) * PIECE, count)):
             order[i] = positions[source + i]
+
+
+def by_sifting(key: Key, unsigned: Type, length: int, count: int, order: Buffer) -> None:
+    """Gather the keys that beat the last of the best so far. Each sort of those raises that bar."""
+    room = SIEVE * count
+    keys, positions = scratch(unsigned, room + _GLANCE), scratch(int64, room + _GLANCE)
+    glanced, best = scratch(unsigned, _GLANCE), scratch(unsigned, count)
+    filled, bar = 0, unsigned(0)
+    for first in range(0, length, _GLANCE):
+        size, least = min(_GLANCE, length - first), bar
+        for i in lanes(size):
+            each = key(first + i)
+            glanced[i] = each
+            least = min(least, each)
+        if first < room or least < bar:
+            for i in range(size):
+                keys[filled], positions[filled] = glanced[i], first + i
+                filled += int64((first < room) | (glanced[i] < bar))
+        if filled >= room or first + size == length:
+            by_digits(lambda i: keys[i], unsigned, filled, count, order)
+            for i in range(count):
+                best[i], order[i] = keys[order[i]], positions[order[i]]
+            for i in range(count):
+                keys[i], positions[i] = best[i], order[i]
+            filled, bar = count, best[count - 1]
 
 
 def _counts_to_places(counts: Buffer, pieces: int, place: int) -> None:

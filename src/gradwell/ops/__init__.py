@@ -6,6 +6,7 @@ A file's `__all__` is what `gradwell` exports from it. `nn.functional` picks its
 from gradwell.ops import attach as _attach
 from gradwell.ops import autograd_methods as autograd_methods
 from gradwell.ops import complex_rules as complex_rules
+from gradwell.ops import older_methods as older_methods
 from gradwell.ops import pickling as pickling
 from gradwell.ops import sharing as sharing
 from gradwell.ops import widening as widening
@@ -34,6 +35,7 @@ from gradwell.ops.interchange import *
 from gradwell.ops.joining import *
 from gradwell.ops.legacy import *
 from gradwell.ops.losses import *
+from gradwell.ops.mapped_files import *
 from gradwell.ops.maths import *
 from gradwell.ops.maths_in_place import *
 from gradwell.ops.matmul import *
@@ -46,6 +48,7 @@ from gradwell.ops.pooling import *
 from gradwell.ops.pooling_forms import *
 from gradwell.ops.printing import *
 from gradwell.ops.products import *
+from gradwell.ops.queries import *
 from gradwell.ops.random import *
 from gradwell.ops.random_activations import *
 from gradwell.ops.random_counts import *

@@ -103,6 +103,9 @@ CUBE = Elementwise("cube", lambda x: x * x * x, [lambda grad, x: grad * (3 * (x 
 SQRT = Elementwise(
     "sqrt", lambda x: maths.sqrt(x), [lambda grad, result: grad / (2 * result)], takes="to_float"
 )
+RSQRT = Elementwise(
+    "rsqrt", lambda x: 1 / maths.sqrt(x), [lambda grad, result: -0.5 * grad * result**3], takes="to_float"
+)
 RECIPROCAL = Elementwise(
     "reciprocal", lambda x: 1 / x, [lambda grad, result: -grad * (result * result)], takes="to_float"
 )
@@ -135,7 +138,7 @@ gcd = binary(GCD, "The greatest common divisor of each pair of integers.")
 lcm = binary(LCM, "The least common multiple of each pair of integers.")
 
 # A fixed exponent that has a cheaper kernel than the general power.
-_FIXED_POWERS: dict[float, Primitive] = {2: SQUARE, 3: CUBE, 0.5: SQRT, -1: RECIPROCAL}
+_FIXED_POWERS: dict[float, Primitive] = {2: SQUARE, 3: CUBE, 0.5: SQRT, -0.5: RSQRT, -1: RECIPROCAL}
 
 
 def _sum_call(

@@ -10,6 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from gradwell.compiler.language import Number, bitcast
+from gradwell.compiler.types import float32, int32, int64, uint32
+from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, boolean
 from gradwell.core.layout import Layout
@@ -23,6 +26,14 @@ from gradwell.runtime.launch import Given, Launch
 COMPLEX_FORMS: dict[str, ComplexElementwise] = {}  # by name
 
 _LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _unpacked(word: Number) -> pairs.Pair:
+    return bitcast(int32(word), float32), bitcast(int32(word >> 32), float32)
+
+
+def _packed(z: pairs.Pair) -> Number:
+    return int64(bitcast(float32(z[0]), uint32)) | int64(bitcast(float32(z[1]), uint32)) << 32
 
 
 class ComplexElementwise(Elementwise):
@@ -45,7 +56,11 @@ class ComplexElementwise(Elementwise):
             numbers = [(x, y) for x, y in zip(values[conditions::2], values[conditions + 1 :: 2])]
             return function(*values[:conditions], *numbers)
 
-        self.function = on_parts
+        def on_words(*values: Any) -> Any:
+            result = function(*values[:conditions], *[_unpacked(each) for each in values[conditions:]])
+            return _packed(result) if gives == "complex" else result
+
+        self.function, self._on_words = on_parts, on_words
         COMPLEX_FORMS[name] = self
 
     def computing_dtype(self, operands: Sequence[Any]) -> DType:
@@ -53,17 +68,21 @@ class ComplexElementwise(Elementwise):
         return dtype.to_real() if self.gives == "real" else dtype
 
     def _lower(self, *layouts: Layout) -> Launch:
+        result = layouts[-1]
+        if result.dtype.is_complex and self.gives != "complex":
+            raise RuntimeError(f"{self.name} can't be done in place on a complex tensor: its result is real.")
+        if all(each.dtype is not dtypes.complex128 for each in layouts):
+            # A complex64 travels as one int64, so that its loads and stores are whole vectors.
+            *words, out = (x.retyped(dtypes.int64) if x.dtype.is_complex else x for x in layouts)
+            return launch_elementwise(self._on_words, words, [x.dtype for x in words], [out], 20)
         parts, sources = [], []
         for position, layout in enumerate(layouts):
             offsets = (0, layout.dtype.itemsize // 2) if layout.dtype.is_complex else (0,)
             parts += [layout.part() if layout.dtype.is_complex else layout] * len(offsets)
             sources += [Given(position, offset) for offset in offsets]
-        function, result = self.function, layouts[-1]
         count = len(parts) - 1 - result.dtype.is_complex
-        if result.dtype.is_complex and self.gives != "complex":
-            raise RuntimeError(f"{self.name} can't be done in place on a complex tensor: its result is real.")
         types = [boolean if at < self.conditions else parts[at].dtype for at in range(count)]
-        return launch_elementwise(function, parts[:count], types, parts[count:], 20).taking(*sources)
+        return launch_elementwise(self.function, parts[:count], types, parts[count:], 20).taking(*sources)
 
 
 def _conj(z: Tensor) -> Tensor:

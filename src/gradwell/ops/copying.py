@@ -179,6 +179,11 @@ def parse_to(
     *arguments: Any, device: DeviceLike | None = None, dtype: Any = None
 ) -> tuple[Device | None, DType | None]:
     """The device and the dtype that the arguments of `Tensor.to` or `Module.to` ask for."""
+    if len(arguments) == 1 and device is None and dtype is None:
+        if type(arguments[0]) is DType:
+            return None, arguments[0]
+        if type(arguments[0]) is Device or type(arguments[0]) is str:
+            return resolve(arguments[0]), None
     given = list(arguments)
     if given and isinstance(given[0], Tensor):
         device, dtype = given[0].device, given.pop(0).dtype
@@ -187,7 +192,7 @@ def parse_to(
             device = given.pop(0)
         if given and not isinstance(given[0], bool):
             dtype = given.pop(0)
-    if len(given) > 2 or not all(isinstance(flag, bool) for flag in given):
+    if given and (len(given) > 2 or not all(isinstance(flag, bool) for flag in given)):
         raise TypeError(f"to: expected a tensor, or a device, a dtype or both, but got {arguments}.")
     return None if device is None else resolve(device), None if dtype is None else as_dtype(dtype)
 
@@ -209,7 +214,8 @@ def to(
     layout = input._layout
     new_device, new_dtype = parse_to(*arguments, device=device, dtype=dtype)
     new_device, new_dtype = new_device or layout.device, new_dtype or layout.dtype
-    copy = copy or [each for each in arguments if isinstance(each, bool)][1:] == [True]
+    if len(arguments) > 2:
+        copy = copy or [each for each in arguments if isinstance(each, bool)][1:] == [True]
     in_format = memory_format is preserve_format or memory_format is layout.suggested_format
     if new_dtype is layout.dtype and new_device is layout.device and in_format and not copy:
         return input
@@ -225,6 +231,8 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 @method
 def cpu(input: Tensor, memory_format: MemoryFormat = preserve_format) -> Tensor:
     """The tensor on the CPU."""
+    if input.is_cpu and memory_format is preserve_format:
+        return input
     return to(input, "cpu", memory_format=memory_format)
 
 
@@ -236,6 +244,8 @@ def cuda(input: Tensor, device: DeviceLike | None = None, non_blocking: bool = F
 
 def _attach_conversion(name: str, dtype: DType) -> None:
     def convert(input: Tensor, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        if input._layout.dtype is dtype and memory_format is preserve_format:
+            return input
         return to(input, dtype=dtype, memory_format=memory_format)
 
     convert.__doc__ = f"The tensor as {dtype.name}."

@@ -6,6 +6,7 @@ from gradwell.core import dtypes
 from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
+from gradwell.ops.comparison import result_type
 from gradwell.ops.guards import guard
 
 __all__ = ["corrcoef", "cov"]
@@ -50,7 +51,8 @@ def cov(
     total = _checked_total(weights.sum() != 0, weights.sum())
     centred = rows - (rows * weights).sum(1, keepdim=True) / total
     divisor = total - correction * ((weights * importance).sum() / total)
-    return (centred @ (centred * weights).T.conj() / divisor.clamp(min=0)).to(rows.dtype).squeeze()
+    dtype = rows.dtype if aweights is None else result_type(rows, aweights)
+    return (centred @ (centred * weights).T.conj() / divisor.clamp(min=0)).to(dtype).squeeze()
 
 
 @method

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -23,6 +24,7 @@ from gradwell.core.layout import Layout, dense, strided
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import (
+    Ints,
     MemoryFormat,
     Symbolic,
     contiguous_format,
@@ -33,10 +35,12 @@ from gradwell.core.shapes import (
     preserve_format,
 )
 from gradwell.core.tensor import Tensor
+from gradwell.ops import queries
 from gradwell.ops.attach import method
 from gradwell.ops.checks import require_fits, unsupported
 from gradwell.ops.copying import launch_copy
-from gradwell.ops.interchange import as_array, from_numpy, from_values
+from gradwell.ops.interchange import as_array, can_share, from_numpy, from_values
+from gradwell.ops.mapped_files import UntypedStorage
 from gradwell.ops.views import Shape
 from gradwell.runtime.launch import Launch
 
@@ -54,16 +58,20 @@ class Options(TypedDict, total=False):
     device: DeviceLike | None
     requires_grad: bool
     memory_format: MemoryFormat
+    layout: queries.layout | None
     pin_memory: bool
     out: Tensor | None
 
 
 def _check_options(options: Options) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
-        if unknown <= {"layout", "names"}:
-            unsupported("Creating a tensor", **dict.fromkeys(unknown, True))
+        unsupported("Creating a tensor", names="names" in unknown)
         raise TypeError(f"Creating a tensor: unexpected keyword argument {min(unknown)!r}.")
-    unsupported("Creating a tensor", pin_memory=options.get("pin_memory"))
+    unsupported(
+        "Creating a tensor",
+        pin_memory=options.get("pin_memory"),
+        layout=options.get("layout") not in (None, queries.strided),
+    )
 
 
 def _dtype_from(options: Options, fallback: DType) -> DType:
@@ -73,12 +81,16 @@ def _dtype_from(options: Options, fallback: DType) -> DType:
 
 def new_layout(shape: Sequence[Any], options: Options, dtype: DType | None = None) -> Layout:
     """The layout that a factory's arguments ask for. `dtype` is the factory's own default."""
-    _check_options(options)
-    sizes = integers(shape)
-    order = format_order(len(sizes), options.get("memory_format") or contiguous_format)
-    return dense(
-        sizes, _dtype_from(options, dtype or get_default_dtype()), resolve(options.get("device")), order
-    )
+    if options:
+        _check_options(options)
+    make = _dense.__wrapped__ if modes.capture else _dense  # a capture's sizes mean nothing after it
+    dtype, device = _dtype_from(options, dtype or get_default_dtype()), resolve(options.get("device"))
+    return make(integers(shape), dtype, device.type, options.get("memory_format"))
+
+
+@lru_cache(256)
+def _dense(sizes: Ints, dtype: DType, device: str, memory_format: MemoryFormat | None) -> Layout:
+    return dense(sizes, dtype, resolve(device), format_order(len(sizes), memory_format or contiguous_format))
 
 
 def layout_like(input: Tensor, options: Options) -> Layout:
@@ -315,10 +327,13 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but a tensor or an array is shared, history and all, unless it has to be converted."""
-    is_array = isinstance(data, np.ndarray) and data.dtype.name in DTYPES and data.dtype.isnative
-    if is_array and min(data.strides, default=0) >= 0 and data.flags.aligned:
+    if isinstance(data, np.ndarray) and can_share(data):
         data, device = from_numpy(data), resolve(device)
-    return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+    return (
+        data.to(device=device, dtype=dtype)
+        if isinstance(data, Tensor)
+        else tensor(data, dtype=dtype, device=device)
+    )
 
 
 def asarray(
@@ -330,8 +345,8 @@ def asarray(
     requires_grad: bool | None = None,
 ) -> Tensor:
     """`as_tensor`, which also takes a buffer of bytes. `copy` demands a copy, or forbids one."""
-    if isinstance(obj, bytes | bytearray | memoryview):
-        obj = frombuffer(obj, dtype=dtype or get_default_dtype())
+    if isinstance(obj, bytes | bytearray | memoryview | UntypedStorage):
+        obj = frombuffer(getattr(obj, "owner", obj), dtype=dtype or get_default_dtype())
     if isinstance(obj, np.ndarray) and copy is False:
         obj = from_numpy(obj)
     result = as_tensor(obj, dtype, device)

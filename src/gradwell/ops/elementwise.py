@@ -37,6 +37,7 @@ _CATEGORIES = {"any": (0, 1, 2, 3), "to_float": (2,), "numbers": (1, 2), "floats
 _BLOCK_ELEMENTS = 4096
 _CROSSED_BLOCK = (32, 64)  # where an input runs along the rows: both ways use whole cache lines
 _DIMENSIONS = (2, 4, 8)
+_SHORT_ROW, _LONG_ROW = 4, 16  # elements that are too few for a vector, and enough
 
 
 def promoted_dtype(operands: Sequence[Layout | type]) -> DType:
@@ -165,31 +166,46 @@ def launch_elementwise(
     in_order = [[tensor.broadcast_strides(first.shape)[dim] for dim in first.order] for tensor in tensors]
     sizes, strides = coalesce([first.shape[dim] for dim in first.order], in_order)
     crossed = next((each.index(1) for each in strides if 1 in each[:-1] and each[-1] > 1), None)
-    if crossed is not None:
-        order = [*(dim for dim in range(len(sizes) - 1) if dim != crossed), crossed, len(sizes) - 1]
-        sizes, *strides = (tuple(each[dim] for dim in order) for each in (sizes, *strides))
+    inner = _inner_loops(sizes, crossed)
+    order = [*(dim for dim in range(len(sizes)) if dim not in inner), *inner]
+    sizes, *strides = (tuple(each[dim] for dim in order) for each in (sizes, *strides))
     shape = padded(sizes, 1, _DIMENSIONS)
-    columns = min(shape[-1], _BLOCK_ELEMENTS if crossed is None else _CROSSED_BLOCK[1])
-    rows = min(shape[-2], _BLOCK_ELEMENTS // columns if crossed is None else _CROSSED_BLOCK[0])
+    if inner == (crossed, len(sizes) - 1):
+        rows, columns = map(min, shape[-2:], _CROSSED_BLOCK)
+    else:
+        columns = min(shape[-1], _BLOCK_ELEMENTS // (_SHORT_ROW if inner else 1))
+        rows = min(shape[-2], _BLOCK_ELEMENTS // columns)
     remaining = iter(strides)
 
     def describe(operand: Any, dtype: DType) -> Strided | Uniform:
         if isinstance(operand, Layout):
             *outer, last = padded(next(remaining) or (1,), 0, _DIMENSIONS)
-            return Strided(operand.as_bits().buffer, (*outer, Const(last) if last in (0, 1) else last))
+            return Strided(operand.as_bits().buffer, (*outer, Const(last) if last in (-1, 0, 1) else last))
         # A number travels at full width, and the kernel converts it.
         widest = dtypes.float64 if dtype_of_number(operand).is_floating_point else dtypes.int64
         return Uniform(Late((dtype if dtype.is_floating_point else widest).element))
 
     inputs = tuple(map(describe, operands, types))
     outputs = tuple(describe(result, result.dtype) for result in results)
-    cost = rows * (columns // 8 + 1) * (2 * len(tensors) + cycles) * (1 if crossed is None else 3)
+    cost = rows * (columns // 8 + 1) * (2 * len(tensors) + cycles) * (3 if inner else 1)
     elements = tuple(
         _conversion(getattr(operand, "dtype", None), dtype, rounds) for operand, dtype in zip(operands, types)
     )
     if any(result.dtype.is_half for result in results):
         function = _narrowing(function, tuple(result.dtype for result in results))
     return elementwise.prepare(function, inputs, elements, outputs, shape, (rows, columns), cost)
+
+
+def _inner_loops(sizes: Sequence[int], crossed: int | None) -> Sequence[int]:
+    """The dimensions for a block's rows and columns, where those aren't simply the last two."""
+    last = len(sizes) - 1
+    known = [size if type(size) is int else _BLOCK_ELEMENTS for size in sizes]  # an export's may be named
+    if last > 0 and known[last] <= _SHORT_ROW and known[last - 1] >= _LONG_ROW:
+        # Vectors with gaps cost less than a step of the outer loop for every few elements.
+        long = [dim for dim in range(last - 1) if known[dim] >= _LONG_ROW]
+        is_small = known[last - 1] * known[last] < _LONG_ROW**2
+        return long[-1] if long and is_small else last, last - 1
+    return () if crossed is None else (crossed, last)
 
 
 @cache

@@ -1,12 +1,14 @@
-"""The three Fourier primitives, which call NumPy on the host, and the checks of `gradwell.fft`'s arguments.
+"""The three Fourier primitives, and the checks of `gradwell.fft`'s arguments.
 
+They call NumPy on the host, except for a batch of real lines whose length is a power of two, as in `stft`.
 Each is linear, so its derivative is its adjoint: the transform in the other direction, with the same scale.
 """
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +18,11 @@ from gradwell.core.dtypes import get_default_dtype
 from gradwell.core.layout import Layout
 from gradwell.core.shapes import Dims, Ints, wrap_dim
 from gradwell.core.tensor import Tensor
+from gradwell.kernels.fourier import LONGEST, TOGETHER, real_fourier
 from gradwell.ops.joining import cat
 from gradwell.ops.on_host import OnHost
 from gradwell.ops.widening import widened
+from gradwell.runtime.launch import Launch
 
 Scale = Literal["one", "root", "count"]  # what a transform of `count` points is divided by
 
@@ -28,6 +32,19 @@ _NUMPY_INVERSE: dict[Scale, Any] = {"one": "forward", "root": "ortho", "count": 
 
 class _Transform(OnHost):
     takes_natively = frozenset({"complex"})
+
+
+class _RealTransform(_Transform):
+    def _lower(self, *kinds: Any, **parameters: Any) -> Launch:
+        x, out = kinds
+        length = x.shape[-1]
+        is_known = all(type(size) is int for size in x.shape)
+        if is_known and parameters["dims"] == (x.ndim - 1,) and x.is_contiguous and length.bit_count() == 1:
+            lines, divisor = x.numel // length, {"one": 1, "root": length**0.5, "count": length}
+            if min(lines, length) >= TOGETHER and length <= LONGEST:
+                factor = 1 / divisor[parameters["scale"]]
+                return real_fourier.prepare(x.buffer, out.part().buffer, lines, length, factor)
+        return super()._lower(*kinds, **parameters)
 
 
 def _with_size(shape: Sequence[int], dim: int, size: int) -> Ints:
@@ -46,10 +63,23 @@ def _resized(x: Tensor, dim: int, size: int) -> Tensor:
     )
 
 
+def _by_numpy(
+    function: Callable[..., np.ndarray], x: np.ndarray, sizes: Ints, dims: Ints, scale: Scale, inverse: bool
+) -> np.ndarray:
+    norms = _NUMPY_INVERSE if inverse else _NUMPY_FORWARD
+    if scale != "one" or x.real.dtype != np.float32:
+        return function(x, sizes, dims, norms[scale])
+    # With no scale to apply, NumPy computes in double precision, which takes three times as long.
+    result = function(x, sizes, dims, norms["count"])
+    return np.multiply(result, math.prod(sizes), out=result)
+
+
+def _sizes(x: np.ndarray, dims: Ints) -> Ints:
+    return tuple(x.shape[dim] for dim in dims)
+
+
 def _complex_transform(x: np.ndarray, *, dims: Ints, scale: Scale, inverse: bool) -> np.ndarray:
-    if inverse:
-        return np.fft.ifftn(x, axes=dims, norm=_NUMPY_INVERSE[scale])
-    return np.fft.fftn(x, axes=dims, norm=_NUMPY_FORWARD[scale])
+    return _by_numpy(np.fft.ifftn if inverse else np.fft.fftn, x, _sizes(x, dims), dims, scale, inverse)
 
 
 def _half_spectrum_layout(x: Layout, *, dims: Ints, scale: Scale) -> Layout:
@@ -65,7 +95,7 @@ def _signal_layout(x: Layout, *, dims: Ints, scale: Scale, size: int) -> Layout:
 
 
 def _signal(x: np.ndarray, *, dims: Ints, scale: Scale, size: int) -> np.ndarray:
-    return np.fft.irfftn(x, [*(x.shape[dim] for dim in dims[:-1]), size], dims, _NUMPY_INVERSE[scale])
+    return _by_numpy(np.fft.irfftn, x, (*_sizes(x, dims[:-1]), size), dims, scale, True)
 
 
 def _spectrum_gradient(grad: Tensor, dims: Ints, scale: Scale, size: int) -> Tensor:
@@ -81,10 +111,10 @@ FFT: OnHost = _Transform(
     _complex_transform,
     [lambda grad, dims, scale, inverse: apply(FFT, (grad,), (dims, scale, not inverse))],
 )
-REAL_FFT: OnHost = _Transform(
+REAL_FFT: OnHost = _RealTransform(
     "rfft",
     _half_spectrum_layout,
-    lambda x, *, dims, scale: np.fft.rfftn(x, axes=dims, norm=_NUMPY_FORWARD[scale]),
+    lambda x, *, dims, scale: _by_numpy(np.fft.rfftn, x, _sizes(x, dims), dims, scale, False),
     [_signal_gradient],
 )
 INVERSE_REAL_FFT: OnHost = _Transform("irfft", _signal_layout, _signal, [_spectrum_gradient])

@@ -54,7 +54,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise RuntimeError(f"bincount: minlength must not be negative, and it is {minlength}.")
     if input.ndim == 1 and not input.numel():
         return input.new_zeros(minlength, dtype=dtypes.int64)
-    if input.ndim != 1 or input.dtype.category != dtypes.int64.category or int(input.min()) < 0:
+    if input.ndim != 1 or input.dtype.category != dtypes.int64.category:
         raise RuntimeError(
             f"bincount takes a vector of integers from 0 up. This is {input.dtype.name} of shape "
             f"{tuple(input.shape)}."
@@ -65,7 +65,15 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
                 f"bincount: {len(input)} integers have weights of shape {tuple(weights.shape)}."
             )
         weights = weights if weights.dtype is dtypes.float32 else weights.double()
-    return _totals(input.long(), max(int(input.max()) + 1, minlength), weights)
+    count = max(int(input.max()) + 1, minlength)
+    try:
+        return _totals(input.long(), count, weights)
+    except RuntimeError:
+        if (least := int(input.min())) < 0:
+            raise RuntimeError(
+                f"bincount takes a vector of integers from 0 up, and one is {least}."
+            ) from None
+        raise
 
 
 def _ends(name: str, values: Tensor, bounds: Sequence[Scalar] | None, margin: float) -> tuple[Tensor, Tensor]:

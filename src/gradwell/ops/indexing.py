@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.core import dtypes
-from gradwell.core.dispatch import apply
+from gradwell.core.dispatch import apply, apply_view
 from gradwell.core.examples import examples_of
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
@@ -109,14 +109,15 @@ def _view(x: Tensor, index: Any) -> tuple[Tensor, Advanced]:
     dim = source = 0  # of the view, and of the tensor itself
     for item in items:
         if type(item) is slice:
-            start, length, step = slice_range(item, shape[source])
-            if (start == 0) is not True or (length == shape[source]) is not True:
-                x = apply(SLICE, (x, start), (dim, length, step))
+            if item.start is not None or item.stop is not None or item.step is not None:
+                start, length, step = slice_range(item, shape[source])
+                if (start == 0) is not True or (length == shape[source]) is not True:
+                    x = apply_view(SLICE, x, (dim, length, step), start)
             dim, source = dim + 1, source + 1
         elif isinstance(item, int):
-            x, source = apply(SELECT, (x, position_in(item, shape[source], source)), (dim,)), source + 1
+            x, source = apply_view(SELECT, x, (dim,), position_in(item, shape[source], source)), source + 1
         elif item is None:
-            x, dim = apply(UNSQUEEZE, (x,), (dim,)), dim + 1
+            x, dim = apply_view(UNSQUEEZE, x, (dim,)), dim + 1
         elif item is ...:
             dim, source, spare = dim + spare, source + spare, 0
         elif not item.ndim and item.dtype in _MASKS:
@@ -181,7 +182,7 @@ def _combine(x: Layout, advanced: Advanced) -> tuple[Tensor, Picks]:
 def __getitem__(input: Tensor, index: Any) -> Tensor:
     shape = input._layout.shape
     if type(index) is int and shape and type(shape[0]) is int and -shape[0] <= index < shape[0]:
-        return apply(SELECT, (input, index % shape[0]), (0,))
+        return apply_view(SELECT, input, (0,), index % shape[0])
     view, advanced = _view(input, index)
     if advanced:
         indices, picks = _combine(view._layout, advanced)

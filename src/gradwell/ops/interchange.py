@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,8 @@ from gradwell.core.autograd.kept import announce_export
 from gradwell.core.autograd.rewinding import report
 from gradwell.core.devices import cpu
 from gradwell.core.dispatch import apply
-from gradwell.core.dtypes import bfloat16, named
-from gradwell.core.layout import dense, strided
+from gradwell.core.dtypes import DTYPES, bfloat16, named
+from gradwell.core.layout import Layout, dense, strided
 from gradwell.core.modes import modes
 from gradwell.core.primitive import View
 from gradwell.core.storage import ReadOnlyStorage, Storage
@@ -22,23 +24,30 @@ from gradwell.ops.attach import method
 __all__ = ["from_dlpack", "from_numpy"]
 
 _DLPACK_CPU = (1, 0)
+_C_TYPES = {
+    each: getattr(ctypes, "c_" + {"float32": "float", "float64": "double"}.get(name, name))
+    for name, each in DTYPES.items()
+    if not each.family
+}
 
 HOST_READ = View("host_read", lambda x: x, None)  # tells an interceptor that Python is about to see data
+
+
+@lru_cache(256)
+def _interface(layout: Layout) -> dict[str, Any]:
+    strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+    return {"version": 3, "shape": layout.shape, "strides": strides, "typestr": layout.dtype.numpy.str}
 
 
 class _Exported:
     """Shows a tensor's memory to NumPy, and keeps it alive for as long as the array lives."""
 
+    __slots__ = ("__array_interface__", "storage")
+
     def __init__(self, tensor: Tensor) -> None:
-        layout = tensor._layout
         self.storage = tensor._storage
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": layout.shape,
-            "strides": tuple(stride * layout.dtype.itemsize for stride in layout.strides),
-            "typestr": layout.dtype.numpy.str,
-            "data": (operator.index(tensor._address), isinstance(self.storage, ReadOnlyStorage)),
-        }
+        data = operator.index(tensor._address), isinstance(self.storage, ReadOnlyStorage)
+        self.__array_interface__ = {**_interface(tensor._layout), "data": data}
 
 
 def _array_on(tensor: Tensor) -> np.ndarray:
@@ -47,7 +56,7 @@ def _array_on(tensor: Tensor) -> np.ndarray:
 
 
 def as_array(tensor: Tensor, announces: bool = True) -> np.ndarray:
-    """A tensor's memory as an array, whatever its history. Every read by the host comes through here."""
+    """A tensor's memory as an array, whatever its history. Interceptors see the read."""
     if modes.interceptors:
         tensor = apply(HOST_READ, (tensor,))
     if tensor._layout.device is not cpu:
@@ -59,23 +68,37 @@ def as_array(tensor: Tensor, announces: bool = True) -> np.ndarray:
     return _array_on(tensor)
 
 
+@lru_cache(256)
+def _shared_layout(
+    shape: tuple[int, ...], byte_strides: tuple[int, ...], kind: np.dtype[Any]
+) -> Layout | None:
+    """The layout of an aligned array, if a tensor can be on its memory."""
+    strides = [stride if size > 1 else abs(stride) for size, stride in zip(shape, byte_strides)]
+    if kind.name not in DTYPES or min(strides, default=0) < 0 or not kind.isnative:
+        return None
+    return strided(shape, [stride // kind.itemsize for stride in strides], DTYPES[kind.name], cpu)
+
+
+def can_share(array: np.ndarray) -> bool:
+    return array.flags.aligned and _shared_layout(array.shape, array.strides, array.dtype) is not None
+
+
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor on the memory of an array: a write to either shows in both."""
     if modes.capture and isinstance(ndarray, Tensor):  # a captured function gets its arrays as tensors
         return ndarray
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
-    dtype = named(ndarray.dtype.name)
-    strides = [stride if size > 1 else abs(stride) for size, stride in zip(ndarray.shape, ndarray.strides)]
-    if min(strides, default=0) < 0 or not ndarray.flags.aligned or not ndarray.dtype.isnative:
+    layout, flags = _shared_layout(ndarray.shape, ndarray.strides, ndarray.dtype), ndarray.flags
+    if layout is None or not flags.aligned:
+        named(ndarray.dtype.name)
         raise ValueError(
             "A tensor can't share an array with negative strides, unaligned elements or a foreign byte "
             f"order, and this is {ndarray.dtype.str} with strides {ndarray.strides}. Use gw.tensor(array), "
             "which copies."
         )
-    layout = strided(ndarray.shape, [stride // dtype.itemsize for stride in strides], dtype, cpu)
-    kind = Storage if ndarray.flags.writeable else ReadOnlyStorage
-    storage = kind(ndarray.ctypes.data, layout.span * dtype.itemsize, cpu, ndarray)
+    kind = Storage if flags.writeable else ReadOnlyStorage
+    storage = kind(ndarray.ctypes.data, layout.span * layout.dtype.itemsize, cpu, ndarray)
     tensor = new_tensor(layout, storage, storage.address, storage)
     return modes.capture.from_array(ndarray, tensor) if modes.capture else tensor
 
@@ -123,9 +146,20 @@ def __dlpack_device__(input: Tensor) -> tuple[int, int]:
     return _DLPACK_CPU
 
 
+class _Capsule:
+    """Offers a bare capsule as NumPy takes one."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor on the memory of any object that has `__dlpack__`, such as another framework's tensor."""
-    return from_numpy(np.from_dlpack(ext_tensor))
+    """A tensor on the memory of a capsule, or of any object that has `__dlpack__`."""
+    is_capsule = type(ext_tensor).__name__ == "PyCapsule"
+    return from_numpy(np.from_dlpack(_Capsule(ext_tensor) if is_capsule else ext_tensor))
 
 
 @method
@@ -137,9 +171,12 @@ def tolist(input: Tensor) -> Any:
 @method
 def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
-    if input._layout.numel != 1:
+    layout = input._layout
+    if layout.numel != 1:
         raise RuntimeError(f"a Tensor with {input.numel()} elements cannot be converted to Scalar")
-    return as_array(input).item()
+    if modes.interceptors or layout.device is not cpu or layout.dtype.family:
+        return as_array(input).item()
+    return _C_TYPES[layout.dtype].from_address(operator.index(input._address)).value
 
 
 def _only_element(input: Tensor) -> Any:

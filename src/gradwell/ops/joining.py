@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwell.core import dtypes
-from gradwell.core.dispatch import apply
+from gradwell.core.dispatch import apply, apply_view, apply_views
 from gradwell.core.dtypes import promote_types
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
@@ -199,16 +199,16 @@ def _cut_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
 
 
 def _piece_count(name: str, count: int) -> int:
-    if not 0 < operator.index(count) <= _MOST_PIECES:
+    if not 0 < (count := operator.index(count)) <= _MOST_PIECES:
         raise RuntimeError(
             f"{name}: the number of pieces must be from 1 to {_MOST_PIECES}, and it is {count}."
         )
-    return operator.index(count)
+    return count
 
 
 def _pieces(input: Tensor, dim: int, sizes: Sequence[int]) -> tuple[Tensor, ...]:
     starts = itertools.accumulate(sizes, initial=0)
-    return tuple([apply(SLICE, (input, start), (dim, size, 1)) for size, start in zip(sizes, starts)])
+    return tuple([apply_view(SLICE, input, (dim, size, 1), start) for size, start in zip(sizes, starts)])
 
 
 @method
@@ -229,13 +229,18 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     >>> gw.split(gw.tensor([1, 2, 3]), 2)
     (tensor([1, 2]), tensor([3]))
     """
-    if isinstance(split_size_or_sections, Sequence):
+    if type(split_size_or_sections) is not int and isinstance(split_size_or_sections, Sequence):
         return split_with_sizes(tensor, split_size_or_sections, dim)
     (dim, size), each = _cut_dim("split", tensor, dim), operator.index(split_size_or_sections)
     if each < 0 or (size and not each):
         raise RuntimeError(f"split: a dimension of size {size} can't be cut into pieces of size {each}.")
-    whole = _piece_count("split", -(-size // each) if size else 1) - 1
-    return _pieces(tensor, dim, [each] * whole + [size - each * whole])
+    return _equal_pieces(tensor, dim, size, each) if size else _pieces(tensor, dim, [0])
+
+
+def _equal_pieces(input: Tensor, dim: int, size: int, each: int) -> tuple[Tensor, ...]:
+    last = (_piece_count("split", -(-size // each)) - 1) * each
+    whole = apply_views(SLICE, input, (dim, each, 1), range(0, last, each))
+    return (*whole, apply_view(SLICE, input, (dim, size - last, 1), last))
 
 
 def _split_method(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
@@ -251,7 +256,11 @@ unsafe_split = aliases(_split_method, "split", "unsafe_split")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of consecutive pieces of a dimension, of which only the last may be smaller."""
     (dim, size), chunks = _cut_dim("chunk", input, dim), _piece_count("chunk", chunks)
-    return split(input, -(-size // chunks), dim) if size else _pieces(input, dim, [0] * chunks)
+    return (
+        _equal_pieces(input, dim, size, operator.index(-(-size // chunks)))
+        if size
+        else _pieces(input, dim, [0] * chunks)
+    )
 
 
 unsafe_chunk = aliases(chunk, "unsafe_chunk")

@@ -6,26 +6,26 @@ import numbers
 from typing import Any
 
 from gradwell.core.devices import DeviceLike
-from gradwell.core.dtypes import DType, complex64, complex128, get_default_dtype
+from gradwell.core.dtypes import DType, complex64, complex128, get_default_dtype, set_default_dtype
 from gradwell.core.shapes import Size
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, method
 from gradwell.ops.copying import LEGACY_NAMES
-from gradwell.ops.creation import empty, tensor
+from gradwell.ops.creation import as_tensor, empty
 
 __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
-    "IntTensor", "LongTensor", "ShortTensor",
+    "IntTensor", "LongTensor", "ShortTensor", "set_default_tensor_type", "typename",
 ]  # fmt: skip
 
 
 def _construct(dtype: DType, arguments: tuple[Any, ...], device: DeviceLike | None) -> Tensor:
-    """Integers are sizes, a tensor is shared, and anything else is data."""
+    """Integers are sizes, a tensor or an array of this dtype is shared, and anything else is data."""
     if len(arguments) != 1 or isinstance(arguments[0], Size | numbers.Number):
         return empty(*arguments or (0,), dtype=dtype, device=device)
     (data,) = arguments
     if not isinstance(data, Tensor):
-        return tensor(data, dtype=dtype, device=device)
+        return as_tensor(data, dtype, device)
     if data.dtype is not dtype:
         raise TypeError(f"expected a tensor of {dtype}, but got {data.dtype}. Convert it with `.to(...)`.")
     return data.view_as(data)
@@ -74,14 +74,29 @@ def _type(input: Tensor, dtype: DType | TensorType | str | None = None, non_bloc
     """The tensor converted to a dtype, a tensor type or the name of one. With no argument, that name."""
     if dtype is None:
         return next(repr(each) for each in _TYPES if each.dtype is input.dtype)
-    if isinstance(dtype, str):
-        names = {f"{package}.{each.__name__}": each for each in _TYPES for package in ("gradwell", "torch")}
-        if dtype not in names:
-            raise ValueError(f"invalid type: {dtype!r}")
-        dtype = names[dtype]
-    if dtype is Tensor:
-        dtype = get_default_dtype()
-    return input.to(dtype.dtype if isinstance(dtype, TensorType) else dtype)
+    return input.to(_dtype_of(dtype))
 
 
 aliases(_type, "type")
+
+
+def _dtype_of(kind: Any) -> DType:
+    if isinstance(kind, str):
+        names = {f"{package}.{each.__name__}": each for each in _TYPES for package in ("gradwell", "torch")}
+        if kind not in names:
+            raise ValueError(f"invalid type: {kind!r}")
+        kind = names[kind]
+    return get_default_dtype() if kind is Tensor else kind.dtype if isinstance(kind, TensorType) else kind
+
+
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """`set_default_dtype`, for a tensor type or the name of one."""
+    set_default_dtype(_dtype_of(t))
+
+
+def typename(obj: Any) -> str:
+    """A tensor's `type()`, and the full name of anything else's class."""
+    if isinstance(obj, Tensor):
+        return _type(obj)
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")

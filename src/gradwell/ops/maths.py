@@ -12,7 +12,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar, finfo
 from gradwell.core.primitive import Derivative
 from gradwell.core.tensor import Tensor
-from gradwell.ops.arithmetic import zero_gradient
+from gradwell.ops.arithmetic import RSQRT, zero_gradient
 from gradwell.ops.attach import aliases, method
 from gradwell.ops.checks import require_one_dtype, require_tensors
 from gradwell.ops.comparison import isfinite, result_type, where
@@ -55,9 +55,6 @@ log: Unary = _real(maths.log, "The natural logarithm of each element.", lambda g
 log2 = _real(maths.log2, "The logarithm of each element to base 2.", lambda grad, x: grad / (x * _LN2))
 log10 = _real(maths.log10, "The logarithm of each element to base 10.", lambda grad, x: grad / (x * _LN10))
 log1p = _real(maths.log1p, "`log(1 + x)`, accurate near zero.", lambda grad, x: grad / (x + 1))
-RSQRT = Elementwise(
-    "rsqrt", lambda x: 1 / maths.sqrt(x), [lambda grad, result: -0.5 * grad * result**3], takes="to_float"
-)
 rsqrt = unary(RSQRT, "One over the square root of each element.")
 
 sin: Unary = _real(maths.sin, "The sine of each angle, in radians.", lambda grad, x: grad * cos(x))

@@ -89,6 +89,9 @@ def _matmul_launch(
     operands = batched(left, a_outer), batched(right, b_outer)
     extents = padded(sizes, 1, _BATCH_DIMENSIONS), (rows, depth, columns)
     if (rows == 1 or columns == 1) and not is_packed:
+        if columns == 1 and right.row_stride == 1:  # one column is read along its rows
+            one: Any = Const(1)
+            operands = operands[0], batched(Matrix(b.buffer, one, 0), b_outer)
         return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
     if by_size and not sizes and is_small(*extents[1]) and Const in map(type, right):
         return small_matmul.prepare(NO_EPILOGUE, left, right, bias and bias.buffer, out.buffer, extents[1])

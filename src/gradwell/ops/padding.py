@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar
-from gradwell.core.shapes import integers
+from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
+from gradwell.core.primitive import Primitive
+from gradwell.core.shapes import contiguous_format, integers
 from gradwell.core.tensor import Tensor
+from gradwell.kernels.padding import SOURCES, pad_from_edges
 from gradwell.ops.creation import full
 from gradwell.ops.joining import cat
+from gradwell.runtime.launch import Launch
 
 __all__ = ["constant_pad_nd"]
+
+Widths = tuple[tuple[int, int], ...]  # before and after, for each dimension from the last
 
 
 def _sides(input: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
@@ -45,18 +54,20 @@ def _pad_with_value(input: Tensor, sides: dict[int, tuple[int, int]], value: Sca
     return result
 
 
-def _pad_from_edges(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
-    size = input.size(dim)
-    if mode == "circular":
-        input = _cropped(input, dim, before, after)
-    most = {"reflect": size - 1, "circular": input.size(dim), "replicate": max(before, after)}[mode]
+def _check_edges(size: int, dim: int, before: int, after: int, mode: str) -> None:
+    kept = size + min(before, 0) + min(after, 0)
+    most = {"reflect": size - 1, "circular": kept, "replicate": max(before, after)}[mode]
     if not size or max(before, after) > most or size + before + after < (mode != "circular"):
         raise RuntimeError(
             f"pad: dimension {dim} of size {size} can't take {(before, after)} in mode {mode!r}."
         )
-    left, right = max(before, 0), max(after, 0)
+
+
+def _joined_edges(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    size, left, right = input.size(dim), max(before, 0), max(after, 0)
     if mode == "circular":
-        return cat([input.narrow(dim, most - left, left), input, input.narrow(dim, 0, right)], dim)
+        input = _cropped(input, dim, before, after)
+        return cat([input.narrow(dim, input.size(dim) - left, left), input, input.narrow(dim, 0, right)], dim)
     if mode == "reflect":
         ends = [input.narrow(dim, 1, left).flip(dim), input.narrow(dim, size - 1 - right, right).flip(dim)]
     else:
@@ -66,6 +77,48 @@ def _pad_from_edges(input: Tensor, dim: int, before: int, after: int, mode: str)
         ]
     whole = cat([ends[0], input, ends[1]], dim)
     return whole if min(before, after) >= 0 else _cropped(whole, dim, before, after).contiguous()
+
+
+def _definition(x: Tensor, *, widths: Widths, mode: str) -> Tensor:
+    for dim, (before, after) in zip(reversed(range(x.ndim)), widths):
+        x = _joined_edges(x, dim, before, after, mode)
+    return x
+
+
+def _padded_layout(x: Layout, *, widths: Widths, mode: str) -> Layout:
+    grown = [size + sum(pair) for size, pair in zip(x.shape[::-1], widths)]
+    return x.resized((*x.shape[: -len(widths)], *grown[::-1]))
+
+
+def _pad_launch(x: Layout, out: Layout, *, widths: Widths, mode: str) -> Launch:
+    shapes = [(math.prod(each.shape[:-3]), *(1, 1, *each.shape)[-3:]) for each in (x, out)]
+    befores = (0, 0, 0, *[before for before, _ in widths[::-1]])[-4:]
+    return pad_from_edges.prepare(SOURCES[mode], x.buffer, out.buffer, *shapes, befores)
+
+
+def _fold_edges(grad: Tensor, widths: Widths, mode: str) -> Tensor:
+    """Each element of the padding gives its gradient to the one that it was read from."""
+    grad = grad.clone(memory_format=contiguous_format)
+    for dim, (before, after) in zip(reversed(range(grad.ndim)), widths):
+        size = grad.size(dim) - before - after
+        inside = grad.narrow(dim, before, size)
+        for is_end, width in [(is_end, width) for is_end, width in enumerate((before, after)) if width]:
+            edge = grad.narrow(dim, before + size if is_end else 0, width)
+            if mode == "reflect":
+                start, edge = size - 1 - width if is_end else 1, edge.flip(dim)
+            elif mode == "replicate":
+                start, edge = size - 1 if is_end else 0, edge.sum(dim, keepdim=True)
+            else:
+                start = 0 if is_end else size - width
+            inside.narrow(dim, start, edge.size(dim)).add_(edge)
+        grad = inside
+    return grad
+
+
+# For a contiguous tensor that only grows. A graph records the definition instead.
+PAD_FROM_EDGES = Primitive(
+    "pad_from_edges", _padded_layout, _pad_launch, [_fold_edges], definition=_definition
+)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar | None = None) -> Tensor:
@@ -86,8 +139,12 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar
             "'replicate' and 'circular' pad all but the first one or two."
         )
     for dim, (before, after) in sides.items():
-        input = _pad_from_edges(input, dim, before, after, mode)
-    return input
+        _check_edges(input.size(dim), dim, before, after, mode)
+    widths, layout = tuple(sides.values()), input._layout
+    is_plain = layout.is_contiguous and not layout.dtype.family and len(widths) <= 3
+    if modes.capture or not is_plain or min(map(min, widths)) < 0:
+        return _definition(input, widths=widths, mode=mode)
+    return apply(PAD_FROM_EDGES, (input,), (widths, mode))
 
 
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor:

@@ -98,7 +98,7 @@ def _elements(array: np.ndarray) -> str:
         return "[]"
     if dtypes.named(array.dtype.name).is_half:
         array = array.astype(np.float32)
-    return np.array2string(
+    text = np.array2string(
         array,
         max_line_width=_options.linewidth + array.ndim - 1,
         threshold=int(min(_options.threshold, array.size)),
@@ -107,6 +107,7 @@ def _elements(array: np.ndarray) -> str:
         prefix=_PREFIX,
         formatter={"all": _number_format(_shown_part(array))},
     )
+    return text.replace(", ...,", ",  ...,")
 
 
 @method

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from gradwell.compiler import maths, types
-from gradwell.compiler.language import Number, select
+from gradwell.compiler.language import Number, bitcast, select
 from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import Scalar, dtype_of_number
@@ -18,10 +18,11 @@ from gradwell.core.shapes import Symbolic, as_float, as_int
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.ranges import tabulate
 from gradwell.ops.checks import require_fits
+from gradwell.ops.copying import launch_copy
 from gradwell.ops.creation import Options, finished, new_layout
 from gradwell.ops.views import as_position
 from gradwell.runtime.kernel import Late
-from gradwell.runtime.launch import Launch
+from gradwell.runtime.launch import Given, Launch, in_sequence
 
 __all__ = ["arange", "eye", "linspace", "logspace"]
 
@@ -36,11 +37,17 @@ def _table(name: str, function: Callable[..., Any]) -> Primitive:
     return Primitive(name, lambda *settings, layout: layout, lower)
 
 
+def _as_double(count: Number) -> Number:
+    """Exact below 2**51. Before AVX-512, a conversion from int64 takes an instruction for each lane."""
+    return bitcast(count + 0x4338_0000_0000_0000, types.float64) - 1.5 * 2**52
+
+
 def _between(column: Number, columns: Number, start: Number, end: Number) -> Number:
     """Measured from the nearer end, so that both ends are exact."""
     last = columns - 1
     step = select(last > 0, (end - start) / max(last, 1), 0.0)
-    return select(column < max(columns // 2, 1), start + step * column, end - step * (last - column))
+    is_early = column < max(columns // 2, 1)
+    return select(is_early, start, end) + step * _as_double(select(is_early, column, column - last))
 
 
 ARANGE = _table("arange", lambda row, column, columns, start, step: start + step * column)
@@ -49,7 +56,15 @@ LOGSPACE = _table(
     "logspace",
     lambda row, column, columns, start, end, base: maths.pow(base, _between(column, columns, start, end)),
 )
-EYE = _table("eye", lambda row, column, columns: row == column)
+
+
+def _eye_launch(out: Layout, *, layout: Layout) -> Launch:
+    diagonal = out.viewed((min(out.shape),), (sum(out.strides),))
+    fills = enumerate((out, diagonal))
+    return in_sequence(launch_copy(int, each).taking(value, Given(0)) for value, each in fills)
+
+
+EYE = Primitive("eye", lambda *settings, layout: layout, _eye_launch)
 
 
 def _number(name: str, value: Scalar | Tensor) -> int | float:

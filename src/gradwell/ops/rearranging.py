@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from gradwell.core import dtypes, shapes
 from gradwell.core.autograd.nodes import PartialGradient
-from gradwell.core.dispatch import apply
+from gradwell.core.dispatch import apply, apply_view
 from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive, View
@@ -32,7 +33,7 @@ from gradwell.ops.copying import launch_copy
 from gradwell.ops.joining import cat
 from gradwell.ops.ranges import arange
 from gradwell.ops.striding import as_strided
-from gradwell.ops.views import Shape, slice_along
+from gradwell.ops.views import EXPAND, PERMUTE, VIEW, Shape, slice_along
 from gradwell.runtime.launch import Given, Launch
 
 __all__ = [
@@ -49,30 +50,38 @@ def _count_to(stop: int, like: Tensor) -> Tensor:
 @method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """A view with one dimension made into several, of which one size may be -1."""
-    dim, sizes = wrap_dim(dim, input.ndim), integers((sizes,))
-    if not sizes or not input.ndim:
-        raise RuntimeError(f"unflatten: a tensor of shape {tuple(input.shape)} can't take the sizes {sizes}.")
-    known = math.prod(size for size in sizes if size != -1)
-    resolved = [input.size(dim) // known if n == -1 and known > 0 else n for n in sizes]
-    if math.prod(resolved) != input.size(dim) or has_negative(resolved) or sizes.count(-1) > 1:
+    shape = input._layout.shape
+    dim, sizes = wrap_dim(dim, len(shape)), integers((sizes,))
+    if not sizes or not shape:
+        raise RuntimeError(f"unflatten: a tensor of shape {shape} can't take the sizes {sizes}.")
+    resolved = sizes
+    if sizes.count(-1) == 1 and (known := math.prod([size for size in sizes if size != -1])) > 0:
+        resolved = tuple([shape[dim] // known if size == -1 else size for size in sizes])
+    if math.prod(resolved) != shape[dim] or has_negative(resolved):
         raise RuntimeError(
-            f"unflatten: the sizes {sizes} don't multiply to {input.size(dim)}, in dimension {dim}."
+            f"unflatten: the sizes {sizes} don't multiply to {shape[dim]}, in dimension {dim}."
         )
-    return input.view(*input.shape[:dim], *resolved, *input.shape[dim + 1 :])
+    return apply_view(VIEW, input, (shape[:dim] + resolved + shape[dim + 1 :],))
+
+
+@lru_cache(1024)
+def _moved_order(ndim: int, source: Ints, destination: Ints) -> Ints:
+    moved, places = wrap_dims(source, ndim), wrap_dims(destination, ndim)
+    if len(moved) != len(places):
+        raise RuntimeError(
+            f"movedim: the source {source} and the destination {destination} differ in length."
+        )
+    order = [dim for dim in range(ndim) if dim not in moved]
+    for place, dim in sorted(zip(places, moved)):
+        order.insert(place, dim)
+    return tuple(order[:ndim])
 
 
 @method
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """A view with some dimensions moved to new places. The others keep their order."""
-    moved, places = wrap_dims(source, input.ndim), wrap_dims(destination, input.ndim)
-    if len(moved) != len(places):
-        raise RuntimeError(
-            f"movedim: the source {source} and the destination {destination} differ in length."
-        )
-    order = [dim for dim in range(input.ndim) if dim not in moved]
-    for place, dim in sorted(zip(places, moved)):
-        order.insert(place, dim)
-    return input.permute(order[: input.ndim])
+    order = _moved_order(input._layout.ndim, integers((source,)), integers((destination,)))
+    return apply_view(PERMUTE, input, (order,))
 
 
 moveaxis = aliases(movedim, "moveaxis")
@@ -81,7 +90,7 @@ moveaxis = aliases(movedim, "moveaxis")
 @method
 def ravel(input: Tensor) -> Tensor:
     """All elements as a contiguous vector: a view if it can be."""
-    return input.contiguous().view(input.numel())
+    return apply_view(VIEW, input.contiguous(), ((input._layout.numel,),))
 
 
 @method
@@ -134,17 +143,18 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
     vectors: Any = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', and not {indexing!r}.")
-    if len({(each.dtype, each.device) for each in vectors}) != 1 or any(each.ndim > 1 for each in vectors):
-        found = [(each.dtype.name, tuple(each.shape)) for each in vectors]
+    layouts = [each._layout for each in vectors]
+    if len({(each.dtype, each.device) for each in layouts}) != 1 or max([each.ndim for each in layouts]) > 1:
+        found = [(each.dtype.name, each.shape) for each in layouts]
         raise RuntimeError(f"meshgrid: expected vectors of one dtype, on one device, but got {found}.")
     dims = list(range(len(vectors)))
     if indexing == "xy":
         dims[:2] = dims[:2][::-1]
-    shape = [vectors[dim].numel() for dim in dims]
-    return tuple(
-        vector.view([size if dim == own else 1 for dim, size in enumerate(shape)]).expand(shape)
-        for vector, own in zip(vectors, dims)
-    )
+    shape, ones, grids = tuple([layouts[dim].numel for dim in dims]), (1,) * len(dims), []
+    for vector, own in zip(vectors, dims):
+        line = apply_view(VIEW, vector, ((*ones[:own], shape[own], *ones[own + 1 :]),))
+        grids.append(apply_view(EXPAND, line, (shape,)))
+    return tuple(grids)
 
 
 def _diagonal_layout(x: Layout, *, dims: Ints) -> Layout:
@@ -170,7 +180,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     dims = wrap_dims((dim1, dim2), input.ndim)
     if offset:
         input = slice_along(input, dims[offset > 0], slice(abs(offset), None))
-    return apply(DIAGONAL, (input,), (dims,))
+    return apply_view(DIAGONAL, input, (dims,))
 
 
 @method

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradwell.core.dispatch import apply
+from gradwell.core.dispatch import apply, apply_view
 from gradwell.core.dtypes import DType, float32, float64
 from gradwell.core.layout import Layout, strided
 from gradwell.core.primitive import View
@@ -57,7 +57,7 @@ VIEW_AS_COMPLEX: View = View("view_as_complex", _complex_layout, lambda grad: vi
 
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor with a last dimension of size 2, for the real and the imaginary part."""
-    return apply(VIEW_AS_REAL, (input,))
+    return apply_view(VIEW_AS_REAL, input, ())
 
 
 def view_as_complex(input: Tensor) -> Tensor:
@@ -66,8 +66,8 @@ def view_as_complex(input: Tensor) -> Tensor:
     >>> gw.view_as_complex(gw.tensor([[1.0, 2.0]]))
     tensor([1.+2.j])
     """
-    view = apply(VIEW_AS_COMPLEX, (input,))
-    if not _starts_on(input, view.itemsize):
+    view = apply_view(VIEW_AS_COMPLEX, input, ())
+    if not _starts_on(input, view._layout.dtype.itemsize):
         raise RuntimeError(f"view_as_complex needs an even storage offset, not {input.storage_offset()}.")
     return view
 

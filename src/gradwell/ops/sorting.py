@@ -13,7 +13,7 @@ from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import coalesce, padded, wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided
-from gradwell.kernels.sorting import PIECE, by_digits, by_ranks, by_selection, sort_rows
+from gradwell.kernels.sorting import PIECE, SIEVE, by_digits, by_ranks, by_selection, by_sifting, sort_rows
 from gradwell.ops.attach import deliver, deliver_each, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
 from gradwell.runtime.kernel import Const
@@ -63,6 +63,8 @@ def _sort_launch(
         how, cycles = by_selection, length + 40 * count * count.bit_length() + 200
     elif length * max(x.dtype.itemsize, 4) <= _RANKED_BYTES:
         how, cycles = by_ranks, length * (length // 4 + 8)
+    elif 2 * SIEVE * count <= length:
+        how, cycles = by_sifting, length + 400 * count
     else:
         how, cycles = by_digits, length * 10 * max(x.dtype.itemsize, 4)
     one_at_a_time = length > (2 * PIECE if x.numel < _FEW_ROWS * length else _LONGEST_TASK)

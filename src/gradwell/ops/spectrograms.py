@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Unpack
 
-from gradwell.core.dtypes import float64
+from gradwell.core.dtypes import float32, promote_types
 from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
@@ -32,7 +32,7 @@ def _window(length: int, periodic: bool, options: Options, shape: Callable[[Tens
     layout = new_layout((length,), options)
     if not layout.dtype.is_floating_point:
         raise RuntimeError(f"A window needs a floating-point dtype, not {layout.dtype.name}.")
-    steps = arange(length, dtype=float64, device=layout.device)
+    steps = arange(length, dtype=promote_types(layout.dtype, float32), device=layout.device)
     values = steps + 1 if length <= 1 else shape(steps / (length if periodic else length - 1))
     return finished(values.to(layout.dtype), options)
 

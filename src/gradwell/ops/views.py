@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from gradwell.core.autograd.nodes import PartialGradient
 from gradwell.core.autograd.views import reshape_in_place
-from gradwell.core.dispatch import apply
+from gradwell.core.dispatch import apply, apply_view, apply_views
 from gradwell.core.dtypes import DType
 from gradwell.core.layout import Layout, strides_for_view
 from gradwell.core.modes import modes
@@ -162,36 +163,42 @@ SLICE: View = View(
 @method
 def detach(input: Tensor) -> Tensor:
     """The same memory, with no history."""
-    return apply(DETACH, (input,))
+    return apply_view(DETACH, input, ())
 
 
 @method
-def view(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Tensor:
+def view(
+    input: Tensor, *sizes: Shape, size: Sequence[int] | None = None, dtype: DType | None = None
+) -> Tensor:
     """The same memory with another shape, in which one size may be -1. Raises if that needs a copy."""
-    if sizes and isinstance(sizes[0], DType):
-        return input._view_dtype(sizes[0])
-    return apply(VIEW, (input,), (integers(either(sizes, size)),))
+    if dtype is not None or (sizes and isinstance(sizes[0], DType)):
+        return input._view_dtype(*either(either(sizes, size), dtype))
+    return apply_view(VIEW, input, (integers(sizes if size is None else either(sizes, size)),))
 
 
 @method
 def reshape(input: Tensor, *sizes: Shape, shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape, in which one size may be -1: a view if it can be."""
-    shape, layout = integers(either(sizes, shape)), input._layout
+    return _reshaped(input, integers(sizes if shape is None else either(sizes, shape)))
+
+
+def _reshaped(input: Tensor, shape: Ints) -> Tensor:
+    layout = input._layout
     if not layout.is_contiguous and strides_for_view(layout, _resolve_shape(layout, shape)) is None:
         input = input.clone(memory_format=contiguous_format)
-    return apply(VIEW, (input,), (shape,))
+    return apply_view(VIEW, input, (shape,))
 
 
 @method
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """`view` in the shape of `other`."""
-    return view(input, other.shape)
+    return apply_view(VIEW, input, (other._layout.shape,))
 
 
 @method
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """`reshape` to the shape of `other`."""
-    return reshape(input, other.shape)
+    return _reshaped(input, other._layout.shape)
 
 
 @method
@@ -203,26 +210,38 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise RuntimeError(f"flatten: start_dim {start_dim} cannot come after end_dim {end_dim}.")
     if shape and start == end:
         return input
-    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
 @method
 def permute(input: Tensor, *order: Dims, dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in another order."""
-    return apply(PERMUTE, (input,), (integers(either(order, dims)),))
+    return apply_view(PERMUTE, input, (integers(order if dims is None else either(order, dims)),))
 
 
 @method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two dimensions swapped."""
-    order = list(range(input._layout.ndim))
-    first, second = wrap_dim(dim0, len(order)), wrap_dim(dim1, len(order))
+    order = _swapped_order(input._layout.ndim, operator.index(dim0), operator.index(dim1))
+    return apply_view(PERMUTE, input, (order,))
+
+
+@lru_cache(1024)
+def _swapped_order(ndim: int, dim0: int, dim1: int) -> Ints:
+    order, first, second = list(range(ndim)), wrap_dim(dim0, ndim), wrap_dim(dim1, ndim)
     if order:
         order[first], order[second] = second, first
-    return apply(PERMUTE, (input,), (tuple(order),))
+    return tuple(order)
 
 
-swapaxes = swapdims = aliases(transpose, "swapaxes", "swapdims")
+swapdims = aliases(transpose, "swapdims")
+
+
+@method
+def swapaxes(input: Tensor, axis0: int | None = None, axis1: int | None = None, **dims: int) -> Tensor:
+    """`transpose`, with NumPy's names for the dimensions as well as its own."""
+    given = {name: axis for name, axis in (("dim0", axis0), ("dim1", axis1)) if axis is not None}
+    return transpose(input, **given, **dims)
 
 
 @method
@@ -237,7 +256,8 @@ def t(input: Tensor) -> Tensor:
 
 def _reversed_dims(input: Tensor) -> Tensor:
     """A view with all dimensions in reverse order."""
-    return apply(PERMUTE, (input,), (tuple(range(input._layout.ndim))[::-1],))
+    ndim = input._layout.ndim
+    return apply_view(PERMUTE, input, ((1, 0) if ndim == 2 else tuple(range(ndim))[::-1],))
 
 
 def _matrix_transpose(input: Tensor) -> Tensor:
@@ -256,20 +276,20 @@ attach("mT", property(_matrix_transpose))
 @method
 def expand(input: Tensor, *sizes: Shape, size: Sequence[int] | None = None) -> Tensor:
     """A view that repeats dimensions of size 1, and adds new ones in front. A size of -1 stays as it is."""
-    return apply(EXPAND, (input,), (integers(either(sizes, size)),))
+    return apply_view(EXPAND, input, (integers(sizes if size is None else either(sizes, size)),))
 
 
 @method
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """`expand` to the shape of `other`."""
-    return expand(input, other.shape)
+    return apply_view(EXPAND, input, (other._layout.shape,))
 
 
 @method
 @numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size 1."""
-    return apply(UNSQUEEZE, (input,), (operator.index(dim),))
+    return apply_view(UNSQUEEZE, input, (operator.index(dim),))
 
 
 @method
@@ -277,7 +297,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = None) -> Tensor:
     """A view without its dimensions of size 1: all of them, or those among `dim`."""
     given = either(dims, dim)
-    return apply(SQUEEZE, (input,), (integers(given) if given else None,))
+    return apply_view(SQUEEZE, input, (integers(given) if given else None,))
 
 
 def _indexed_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
@@ -293,7 +313,7 @@ def _indexed_dim(name: str, input: Tensor, dim: int) -> tuple[int, int]:
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The view at one index of a dimension, without that dimension."""
     dim, size = _indexed_dim("select", input, dim)
-    return apply(SELECT, (input, position_in(as_position(index), size, dim)), (dim,))
+    return apply_view(SELECT, input, (dim,), position_in(as_position(index), size, dim))
 
 
 def as_position(index: Any) -> int:
@@ -326,7 +346,7 @@ def slice_along(input: Tensor, dim: int, part: slice) -> Tensor:
     """The view that a Python slice picks from one dimension."""
     dim, size = _indexed_dim("slice", input, dim)
     start, length, step = slice_range(part, size)
-    return apply(SLICE, (input, start), (dim, length, step))
+    return apply_view(SLICE, input, (dim, length, step), start)
 
 
 @method
@@ -354,7 +374,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
         raise RuntimeError(
             f"narrow: a length of {length} from {start} doesn't fit in a dimension of size {size}."
         )
-    return apply(SLICE, (input, start), (dim, length, 1))
+    return apply_view(SLICE, input, (dim, length, 1), start)
 
 
 @method
@@ -362,7 +382,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """The views at each index of a dimension."""
     dim, size = _indexed_dim("unbind", input, dim)
-    return tuple(apply(SELECT, (input, index), (dim,)) for index in range(size))
+    return tuple(apply_views(SELECT, input, (dim,), range(size)))
 
 
 @method
@@ -381,6 +401,6 @@ def attach_in_place(function: Callable[..., Tensor], *names: str) -> None:
     aliases(in_place, function.__name__ + "_", *names)
 
 
-for _function in (squeeze, unsqueeze, t):
+for _function in (squeeze, unsqueeze, t, swapaxes):
     attach_in_place(_function)
-attach_in_place(transpose, "swapaxes_", "swapdims_")
+attach_in_place(transpose, "swapdims_")

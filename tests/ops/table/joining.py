@@ -4,9 +4,11 @@ BLOCK = [[(2, 3, 4, 5)], [(2, 3, 0, 5)]]
 PAIRS = [[(3, 37), (3, 37)], [(2, 3, 4, 5)] * 2, [(4,), (4,)], [(), ()], [(2, 3), (4, 3)], [(2, 3), (2, 0)]]
 
 
-def padding(mode, widths):
+def padding(mode, widths, case=""):
     call = lambda m, x: m.nn.functional.pad(x, widths, mode)  # noqa: E731
-    return Row(f"pad_{mode}", call, [[(2, 3, 4, 5)], [(3, 4, 5)], [(1, 2, 1, 1)]], FLOATS, strides=False)
+    return Row(
+        f"pad_{mode}{case}", call, [[(2, 3, 4, 5)], [(3, 4, 5)], [(1, 2, 1, 1)]], FLOATS, strides=False
+    )
 
 
 ROWS = [
@@ -25,4 +27,5 @@ ROWS = [
     padding("reflect", (1, 3, 2, -1)),
     padding("replicate", (7, 0, -1, 2)),
     padding("circular", (5, 1, 2, -1)),
+    padding("reflect", (1, 3, 2, 0), "_outward"),
 ]

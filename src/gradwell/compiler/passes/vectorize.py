@@ -217,6 +217,10 @@ class _Widener:
             case ir.Load(buffer=buffer, offset=offset):
                 if offset not in self.varying:
                     return [builder.load(self.scalar(buffer), self.scalar(offset))]
+                if mask is None and isinstance(new := self.values.get(offset), Linear) and new.stride == -1:
+                    last = builder.compute("sub", new.base, builder.constant(self.lanes - 1))
+                    loaded = builder.load(self.scalar(buffer), last, self.lanes)
+                    return [builder.shuffle(loaded, loaded, range(self.lanes)[::-1])]
                 return [builder.load(self.scalar(buffer), self._address(offset), self.lanes, mask)]
             case ir.Store() | ir.Accumulate():
                 self._write(statement, mask)

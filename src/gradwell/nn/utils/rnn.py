@@ -10,11 +10,12 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from gradwell.core.dtypes import int64
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import tensor
-from gradwell.ops.joining import cat, stack
 
 __all__ = [
     "PackedSequence", "invert_permutation", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",
@@ -120,8 +121,9 @@ def batch_sizes_of(sequence: PackedSequence) -> list[int]:
 
 def _places(sizes: list[int], order: Tensor | None, device: Any) -> tuple[Tensor, Tensor]:
     """The step and the place in the batch of each packed row."""
-    rows = _indices([step * sizes[0] + row for step, size in enumerate(sizes) for row in range(size)], device)
-    return rows // sizes[0], rows % sizes[0] if order is None else order[rows % sizes[0]]
+    places = np.nonzero(np.arange(sizes[0]) < np.array(sizes)[:, None])
+    steps, rows = (tensor(each, dtype=int64, device=device) for each in places)
+    return steps, rows if order is None else order[rows]
 
 
 def pack_padded_sequence(
@@ -191,10 +193,18 @@ def pad_sequence(
     if not items:
         raise RuntimeError("pad_sequence: received an empty list of sequences.")
     first, longest = items[0], max(each.size(0) for each in items)
-    padding = first.new_full((longest, *first.shape[1:]), padding_value)
-    order = 1 if padding_side == "right" else -1
-    rows = [cat([each.to(first.dtype), padding[each.size(0) :]][::order]) for each in items]
-    return stack(rows, 0 if batch_first else 1)
+    sizes = (len(items), longest) if batch_first else (longest, len(items))
+    padded = first.new_full((*sizes, *first.shape[1:]), padding_value)
+    for place, each in enumerate(items):
+        length, *features = each._layout.shape
+        if features != [*padded._layout.shape[2:]]:
+            raise RuntimeError(
+                f"pad_sequence: only the first sizes may differ, but the shapes are {tuple(first.shape)} and "
+                f"{tuple(each.shape)}."
+            )
+        row = padded.select(0 if batch_first else 1, place)
+        row.narrow(0, 0 if padding_side == "right" else longest - length, length).copy_(each)
+    return padded
 
 
 def unpad_sequence(
