@@ -73,7 +73,7 @@ class Contender:
         self._process.join()
 
 
-def _burst(state: dict[str, Any], seconds: float) -> float:
+def burst(state: dict[str, Any], seconds: float) -> float:
     """The median time of `state["step"]` over about this long, after a call that wakes its threads.
 
     A call that outlasts the whole burst stands for it: beside so long a step, the waking is nothing.
@@ -96,7 +96,7 @@ def take_turns(contenders: Mapping[Any, Contender], rounds: int, seconds: float)
     times: dict[Any, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            times[name].append(contender.call(_burst, seconds))
+            times[name].append(contender.call(burst, seconds))
     return times
 
 

@@ -1,30 +1,41 @@
-"""Every row of the tests' table of operations beside PyTorch: python benchmarks/operations.py [ROW ...]
+"""Operations on a million elements, beside PyTorch: python benchmarks/operations.py [--used] [PATTERN ...]
 
-A row's first sample is enlarged to a million elements in two ways: along its first size, and along its last.
-The worse ratio counts, and one above 1 means that Gradwell is faster. Rows that can't be enlarged are listed.
+First come the calls in `ordinary_calls.py` whose operations the example programs use, and then the rest: the
+other calls there, and every row of the tests' table. A row's first sample is enlarged along its first size
+and along its last, which can give an odd shape, and the worse counts. Above 1, Gradwell is the faster.
 """
 
 import argparse
 import importlib
 import math
+import re
 import statistics
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from harness import Contender, processor, speedup, take_turns
+from harness import Contender, burst, processor, speedup, take_turns
+from ordinary_calls import SOURCES, operation_of, step_of
+from used_operations import used_operations
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tests.ops.table import Fixed, Row, all_rows
 
 ELEMENTS, MOST_ELEMENTS = 1_000_000, 20_000_000
 BURST_SECONDS = 0.01
+DOUBTFUL, MORE_ROUNDS = 0.6, 2  # a call whose first ratio is lower gets these, so that noise lists none
 ROWS = {row.name: row for row in all_rows()}
+
+
+class Timing(NamedTuple):
+    ratio: float
+    ours: float
+    theirs: float
 
 
 def enlargements(sample: Sequence[Any]) -> Iterator[list[Any]]:
@@ -50,51 +61,88 @@ def operands(module: Any, row: Row, sample: Sequence[Any]) -> list[Any]:
     return [module.from_numpy(np.array(each)) for each in arrays]
 
 
-def prepare(state: dict[str, Any], library: str, name: str, way: int) -> bool:
-    """In the contender's process. False if PyTorch refuses the larger sample, or its result is huge."""
-    warnings.simplefilter("ignore")
-    module, row = importlib.import_module(library), ROWS[name]
-    given = operands(module, row, [*enlargements(row.samples[0])][way])
-    state["step"] = partial(row.call, module, *given)
-    if library != "torch":
-        state["step"]()  # which compiles
-        return True
+def is_too_large(module: Any, row: Row, given: Sequence[Any]) -> bool:
     with suppress(RuntimeError, TypeError, ValueError, IndexError):  # some need data
         found = row.call(module, *(each.to("meta") for each in given))
         results = found if isinstance(found, tuple | list) else [found]
-        if any(module.is_tensor(each) and each.numel() > MOST_ELEMENTS for each in results):
-            return False
-    with suppress(RuntimeError, TypeError, ValueError, IndexError):
-        state["step"]()
-        return True
+        return any(module.is_tensor(each) and each.numel() > MOST_ELEMENTS for each in results)
     return False
+
+
+def first_round(state: dict[str, Any], library: str, name: str, way: int | None) -> float | None:
+    """In the contender's process. None if PyTorch refuses a row's larger sample, or its result is huge."""
+    warnings.simplefilter("ignore")
+    module = importlib.import_module(library)
+    if way is None:
+        state["step"] = step_of(module, name)
+    else:
+        row = ROWS[name]
+        given = operands(module, row, [*enlargements(row.samples[0])][way])
+        state["step"] = partial(row.call, module, *given)
+        if library == "torch" and is_too_large(module, row, given):
+            return None
+    try:
+        state["step"]()  # which compiles
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        if library != "torch" or way is None:
+            raise
+        return None
+    return burst(state, BURST_SECONDS)
+
+
+def measure(contenders: Mapping[str, Contender], name: str, way: int | None = None) -> Timing | None:
+    if (first := contenders["torch"].call(first_round, "torch", name, way)) is None:
+        return None
+    peer, own = [first], [contenders["gradwell"].call(first_round, "gradwell", name, way)]
+    if speedup(own, peer) < DOUBTFUL:
+        more = take_turns(contenders, MORE_ROUNDS, BURST_SECONDS)
+        peer, own = peer + more["torch"], own + more["gradwell"]
+    return Timing(speedup(own, peer), statistics.median(own), statistics.median(peer))
+
+
+def report(title: str, found: Mapping[str, Timing], worst: int) -> None:
+    if not found:
+        return
+    ratios = [each.ratio for each in found.values()]
+    mean, slow = statistics.geometric_mean(ratios), sum(each < 0.5 for each in ratios)
+    print(f"\n{title}: {len(found)}, with a geometric mean of {mean:.2f}, and {slow} below 0.5")
+    print(f"  {'':62}{'ratio':>8}{'Gradwell (ms)':>15}{'PyTorch (ms)':>15}")
+    for name in sorted(found, key=found.__getitem__)[:worst]:
+        ratio, ours, theirs = found[name]
+        print(f"  {name:62}{ratio:8.2f}{1e3 * ours:15.4f}{1e3 * theirs:15.4f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW")
-    parser.add_argument("--worst", type=int, default=30, help="how many rows to list")
-    options = parser.parse_args()
-    if unknown := set(options.rows) - ROWS.keys():
-        parser.error(f"no row is named {', '.join(sorted(unknown))}")
+    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="only calls and rows that contain one")
+    parser.add_argument("--used", action="store_true", help="only the calls that the programs use")
+    parser.add_argument("--worst", type=int, default=30, help="how many to list in each table")
+    options, used = parser.parse_args(), used_operations()
+
+    def chosen(names: Sequence[str]) -> list[str]:
+        return [name for name in names if any(each in name for each in options.patterns or [""])]
+
+    # Operators and square brackets have no name, and all count as used.
+    calls = [source for source in chosen(SOURCES) if operation_of(source) in (*used, None)]
+    others = [] if options.used else [source for source in chosen(SOURCES) if source not in calls]
+    rows = [] if options.used else chosen(list(ROWS))
+    if not (calls or others or rows):
+        parser.error(f"no call or row contains {' or '.join(options.patterns)}")
     print(processor())
-    found: dict[str, tuple[float, float, float]] = {}
     with closing(Contender()) as theirs, closing(Contender()) as ours:
-        contenders = {"torch": theirs, "gradwell": ours}
-        for name in options.rows or ROWS:
-            for way in range(len([*enlargements(ROWS[name].samples[0])])):
-                if all(each.call(prepare, library, name, way) for library, each in contenders.items()):
-                    peer, own = take_turns(contenders, 1, BURST_SECONDS).values()
-                    result = speedup(own, peer), statistics.median(own), statistics.median(peer)
-                    found[name] = min(found.get(name, result), result)
-    print(f"  {'':32}{'ratio':>8}{'Gradwell (ms)':>15}{'PyTorch (ms)':>15}")
-    for name in sorted(found, key=found.__getitem__)[: options.worst]:
-        ratio, own_time, peer_time = found[name]
-        print(f"  {name:32}{ratio:8.2f}{1e3 * own_time:15.3f}{1e3 * peer_time:15.3f}")
-    ratios = [each[0] for each in found.values()] or [1.0]
-    mean, slow = statistics.geometric_mean(ratios), sum(each < 0.5 for each in ratios)
-    print(f"{len(found)} rows: geometric mean {mean:.2f}, and {slow} below 0.5")
-    print("Not enlarged:", ", ".join(name for name in options.rows or ROWS if name not in found) or "none")
+        timed = partial(measure, {"torch": theirs, "gradwell": ours})
+        report("Calls that the programs use", {source: timed(source) for source in calls}, options.worst)
+        rest, left_out = {source: timed(source) for source in others}, []
+        for name in rows:
+            ways = range(len([*enlargements(ROWS[name].samples[0])]))
+            if found := [timing for way in ways if (timing := timed(name, way))]:
+                is_used = any(re.match(f"{each}(_| |$)", name) for each in used)
+                rest[f"row {name}{' *' * is_used}"] = min(found)
+            else:
+                left_out.append(name)
+    report("The rest, with * on the rows of a used operation", rest, options.worst)
+    if left_out:
+        print("Not enlarged:", ", ".join(left_out))
 
 
 if __name__ == "__main__":
