@@ -6,7 +6,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from gradwell.core.devices import cpu
 from gradwell.core.notices import warn
@@ -30,6 +30,14 @@ class Dataset(Generic[Example]):
         return ConcatDataset([self, other])
 
 
+class Share(NamedTuple):
+    """Which of a loader's workers is reading, and how many examples in a row go into one batch."""
+
+    worker: int
+    workers: int
+    length: int
+
+
 class IterableDataset(Dataset[Example], Iterable[Example]):
     """Examples that come as a stream. Write `__iter__`.
 
@@ -38,6 +46,12 @@ class IterableDataset(Dataset[Example], Iterable[Example]):
 
     def __add__(self, other: Any) -> Dataset[Example]:
         return ChainDataset([self, other])
+
+    def _plan_pass(self, seed: int) -> Any:
+        """What all of a loader's workers must agree on in one epoch. Only a `gw.data.Dataset` has any."""
+
+    def _read_share(self, plan: Any, share: Share | None) -> Iterator[Any]:
+        return iter(self)
 
 
 def read_many(dataset: Any, indices: Iterable[Any]) -> Any:
@@ -124,6 +138,16 @@ class ChainDataset(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.chain.from_iterable(self._streams())
+
+    def _plan_pass(self, seed: int) -> Any:
+        if isinstance(self.datasets, Sequence) and type(self).__iter__ is ChainDataset.__iter__:
+            return [each._plan_pass(seed + place) for place, each in enumerate(self._streams())]
+
+    def _read_share(self, plan: Any, share: Share | None) -> Iterator[Any]:
+        if plan is None:
+            return iter(self)
+        shares = (each._read_share(own, share) for each, own in zip(self._streams(), plan))
+        return itertools.chain.from_iterable(shares)
 
     def __len__(self) -> int:
         return sum(map(len, self._streams()))

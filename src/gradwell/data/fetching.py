@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gradwell.data.datasets import IterableDataset, read_many
+from gradwell.data.datasets import IterableDataset, Share, read_many
 from gradwell.data.samplers import in_batches
 
 
@@ -23,9 +23,11 @@ class Fetcher:
     drop_last: bool
     stream: Iterator[Any] | None = None
 
-    def restart(self) -> None:
+    def restart(self, plan: Any, worker: tuple[int, int] | None = None) -> None:
+        """`plan` is a stream's own, for this epoch. `worker` is this one's number, and how many there are."""
         if isinstance(self.dataset, IterableDataset):
-            examples = iter(self.dataset)
+            share = None if worker is None else Share(*worker, self.batch_size or 1)
+            examples = self.dataset._read_share(plan, share)
             self.stream = (
                 in_batches(examples, self.batch_size, self.drop_last) if self.batch_size else examples
             )

@@ -27,10 +27,10 @@ class Batches(Iterator[Any]):
 
 
 class LocalBatches(Batches):
-    def __init__(self, loader: Sized, keys: Iterator[Any], fetcher: Fetcher) -> None:
+    def __init__(self, loader: Sized, keys: Iterator[Any], fetcher: Fetcher, plan: Any) -> None:
         super().__init__(loader, keys)
         self._fetcher = fetcher
-        fetcher.restart()
+        fetcher.restart(plan)
 
     def __next__(self) -> Any:
         try:
@@ -42,11 +42,13 @@ class LocalBatches(Batches):
 class WorkerBatches(Batches):
     """A worker gets a new request for each answer, so in order, the workers take turns."""
 
-    def __init__(self, loader: DataLoader[Any], keys: Iterator[Any], pool: Pool, seed: int) -> None:
+    def __init__(
+        self, loader: DataLoader[Any], keys: Iterator[Any], pool: Pool, seed: int, plan: Any
+    ) -> None:
         super().__init__(loader, keys)
         self._pool, self._keeps_pool = pool, loader.persistent_workers
         self._timeout, self._in_order = loader.timeout, loader.in_order
-        self._epoch = pool.epoch = Epoch(pool.epoch.number + 1, seed)
+        self._epoch = pool.epoch = Epoch(pool.epoch.number + 1, seed, plan)
         self._awaited: deque[int] = deque()  # the worker of each request, oldest first
         for number in list(range(len(pool.processes))) * (loader.prefetch_factor or 1):
             self._request(number)

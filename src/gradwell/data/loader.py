@@ -126,13 +126,14 @@ class DataLoader(Generic[Example]):
         if self.pin_memory:
             warn("pin_memory=True has no effect, since no accelerator is available.")
         seed = draw_seed(self.generator)  # without workers too, so that their number changes no later draw
+        plan = self.dataset._plan_pass(seed) if isinstance(self.dataset, IterableDataset) else None
         is_batched = self.batch_sampler is not None
         fetcher = Fetcher(self.dataset, self.collate_fn, is_batched, self.batch_size, self.drop_last)
         if not self.num_workers:
-            return LocalBatches(self, iter(self._keys), fetcher)
+            return LocalBatches(self, iter(self._keys), fetcher, plan)
         pool = self._pool
         if pool is None or not pool.is_open:
             context = self.multiprocessing_context or multiprocessing.get_context()
             pool = Pool(context, self.num_workers, Job(fetcher, self.worker_init_fn))
             self._pool = pool if self.persistent_workers else None
-        return WorkerBatches(self, iter(self._keys), pool, seed)
+        return WorkerBatches(self, iter(self._keys), pool, seed, plan)

@@ -9,8 +9,8 @@ import random
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
@@ -35,6 +35,7 @@ class Job(NamedTuple):
 class Epoch(NamedTuple):
     number: int
     seed: int
+    plan: Any = None  # a stream's own
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ _info: WorkerInfo | None = None
 def get_worker_info() -> WorkerInfo | None:
     """Which of a loader's workers this process is, or None if it isn't one."""
     return _info
+
+
+@contextmanager
+def hiding_worker_info() -> Iterator[None]:
+    """For code in a pipeline, which takes its own share: a source that did so too would lose examples."""
+    global _info
+    info, _info = _info, None
+    try:
+        yield
+    finally:
+        _info = info
 
 
 class _Inbox:
@@ -104,7 +116,7 @@ class _Worker:
         if job.initialize and not self.is_initialized:
             job.initialize(self.number)
         self.is_initialized = True
-        job.fetcher.restart()
+        job.fetcher.restart(epoch.plan, (self.number, self.count))
         self.epoch = epoch
 
 
