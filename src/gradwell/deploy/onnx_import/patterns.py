@@ -34,17 +34,17 @@ class Layer(NamedTuple):
     keywords: Callable[[Found], dict[str, Any]] = lambda found: {}
 
 
-def _mean(name: str, x: Any) -> Any:
-    return Named(name, [("ReduceMean", x), ("ReduceMean", x, f"{name}_axes")])
+def _reduced(operator: str, name: str, x: Any) -> Any:
+    return Named(name, [(operator, x), (operator, x, f"{name}_axes")])
 
 
 def _over_root_mean_square(x: Any) -> Any:
-    root = ("Sqrt", ("Add", _mean("second", [("Pow", x, 2.0), ("Mul", x, x)]), "epsilon"))
+    root = ("Sqrt", ("Add", _reduced("ReduceMean", "second", [("Pow", x, 2.0), ("Mul", x, x)]), "epsilon"))
     return [("Div", x, root), ("Mul", x, [("Reciprocal", root), ("Div", 1.0, root)])]
 
 
-def _means(found: Found) -> dict[str, Any]:
-    return {"means": [found[name].keywords for name in ("first", "second") if name in found]}
+def _reductions(found: Found) -> dict[str, Any]:
+    return {"reductions": [found[name].keywords for name in ("first", "second") if name in found]}
 
 
 def _gelu(curve: Any) -> Any:
@@ -56,11 +56,13 @@ def _gelu(curve: Any) -> Any:
     ]
 
 
-_NORMALIZED = _over_root_mean_square(("Sub", "x", _mean("first", "x")))
+_NORMALIZED = _over_root_mean_square(("Sub", "x", _reduced("ReduceMean", "first", "x")))
 _NORM_INPUTS = ("x", "epsilon", "weight", "bias", "first_axes", "second_axes")
 _CUBE = [("Pow", "x", 3.0), ("Mul", "x", ("Mul", "x", "x"))]
 _ERF = ("Erf", [("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5))])
 _TANH = ("Tanh", ("Mul", math.sqrt(2 / math.pi), ("Add", "x", ("Mul", 0.044715, _CUBE))))
+_SHIFTED = ("Sub", "x", _reduced("ReduceMax", "first", "x"))
+_LOG_SOFTMAX = ("Sub", _SHIFTED, ("Log", _reduced("ReduceSum", "second", ("Exp", _SHIFTED))))
 _PRODUCT = [("MatMul", ("Mul", "q", "q_factor"), ("Mul", "k", "k_factor")), ("MatMul", "q", "k")]
 _SCORES = [("Div", _PRODUCT, "divisor"), ("Mul", _PRODUCT, "factor"), _PRODUCT]
 _WEIGHTS = Named("softmax", ("Softmax", [("Add", _SCORES, "mask"), _SCORES]))
@@ -76,16 +78,17 @@ _LAYERS = (
         "norm",
         [("Add", ("Mul", _NORMALIZED, "weight"), "bias"), ("Mul", _NORMALIZED, "weight"), _NORMALIZED],
         _NORM_INPUTS,
-        _means,
+        _reductions,
     ),
     Layer(
         "norm",
         [("Mul", _over_root_mean_square("x"), "weight"), _over_root_mean_square("x")],
         _NORM_INPUTS,
-        _means,
+        _reductions,
     ),
     Layer("gelu", _gelu(_ERF), ("x",), lambda found: {"approximate": "none"}),
     Layer("gelu", _gelu(_TANH), ("x",), lambda found: {"approximate": "tanh"}),
+    Layer("log_softmax", _LOG_SOFTMAX, ("x", "first_axes", "second_axes"), _reductions),
     Layer("linear", ("Add", ("MatMul", "x", "weight"), "bias"), ("x", "weight", "bias")),
 )
 

@@ -169,6 +169,11 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
     return x.where(x > alpha, 0)
 
 
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    return ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0)).to(x.dtype)
+
+
 @operator("Gelu")
 def gelu(x: Tensor, *, approximate: Literal["none", "tanh"]) -> Tensor:
     return F.gelu(x, approximate=approximate)

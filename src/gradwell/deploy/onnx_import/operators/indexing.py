@@ -3,6 +3,7 @@
 from typing import Literal
 
 from gradwell import ops
+from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.shapes import contiguous_format, wrap_dim
 from gradwell.core.tensor import Tensor
@@ -12,7 +13,7 @@ from gradwell.deploy.onnx_import.values import Int, Known, Value, as_tensor
 from gradwell.ops.picking import TAKE, Picks, put_
 from gradwell.ops.scattering import COMBINE
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _COMBINATIONS = {"mul": "prod", "max": "amax", "min": "amin"}
 
 
@@ -55,6 +56,12 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 def _scattered(data: Tensor, updates: Tensor, indices: Tensor, picks: Picks, reduction: str) -> Tensor:
+    if reduction == "mean":
+        counts = put_(ops.ones(data.shape, dtype=dtypes.int64), indices, 1, picks, accumulates=True)
+        if data.is_floating_point():
+            return (_scattered(data.double(), updates.double(), indices, picks, "add") / counts).to(data.dtype)
+        sums = _scattered(data.long(), updates.long(), indices, picks, "add")
+        return sums.div(counts, rounding_mode="trunc").to(data.dtype)
     result = data.clone(memory_format=contiguous_format)
     if reduction in _COMBINATIONS:
         return apply(COMBINE, (result, indices, updates), (picks, _COMBINATIONS[reduction]), (result,))

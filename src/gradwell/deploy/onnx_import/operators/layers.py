@@ -7,7 +7,9 @@ import math
 from typing import Any
 
 from gradwell import ops
+from gradwell.core.shapes import wrap_dims
 from gradwell.core.tensor import Tensor
+from gradwell.deploy.onnx_import.operators.reductions import log_softmax as accurate_log_softmax
 from gradwell.deploy.onnx_import.registry import operator
 from gradwell.deploy.onnx_import.values import Known, Value, as_tensor, plain_number
 from gradwell.nn import functional as F
@@ -24,12 +26,20 @@ def gelu(x: Tensor, *literals: Value, approximate: str) -> Tensor | None:
     return F.gelu(x, approximate=approximate) if x.is_floating_point() else None
 
 
-def _trailing_axes(ndim: int, given: Value, keywords: dict[str, Any]) -> int:
-    """How many of the last axes a mean is taken over and keeps, or 0 if it is another kind of mean."""
-    if not keywords["keepdims"] or not isinstance(given, Known | None):
-        return 0
-    axes = given.elements if given else keywords.get("axes", ())
-    return len(axes) * (sorted(at + ndim if at < 0 else at for at in axes) == [*range(ndim)][-len(axes) :])
+def _common_axes(x: Tensor, given: tuple[Value, ...], reductions: list[dict[str, Any]]) -> list[int]:
+    """The axes that the reductions all run over and keep, or else none. A lone one is the second."""
+    found = set()
+    for axes, keywords in zip(given[::-1], reductions[::-1]):
+        if not keywords["keepdims"] or not isinstance(axes, Known | None) or not x.is_floating_point():
+            return []
+        found.add(frozenset(wrap_dims(axes.elements if axes else keywords.get("axes", ()), x.ndim)))
+    return sorted(found.pop()) if len(found) == 1 else []
+
+
+@operator("log_softmax", folds=False)
+def log_softmax(x: Tensor, *given: Value, reductions: list[dict[str, Any]]) -> Tensor | None:
+    axes = _common_axes(x, given[:2], reductions)
+    return accurate_log_softmax(x, *axes) if len(axes) == 1 else None
 
 
 @operator("norm", folds=False)
@@ -41,19 +51,18 @@ def norm(
     first_axes: Value,
     second_axes: Value,
     *literals: Value,
-    means: list[dict[str, Any]],
+    reductions: list[dict[str, Any]],
 ) -> Tensor | None:
     """With two means it is layer normalisation, and with one it is by the root mean square."""
-    counts = {_trailing_axes(x.ndim, *each) for each in zip((second_axes, first_axes), means[::-1])}
-    eps, count = plain_number(epsilon, x.ndim), counts.pop()
-    if eps is None or counts or not count or not x.is_floating_point():
+    eps, axes = plain_number(epsilon, x.ndim), _common_axes(x, (first_axes, second_axes), reductions)
+    if eps is None or not axes or axes[0] != x.ndim - len(axes):
         return None
-    shape = x.shape[-count:]
+    shape = x.shape[axes[0] :]
     if any(each is not None and each.shape != shape for each in (weight, bias)):
-        result = norm(x, epsilon, None, None, first_axes, second_axes, means=means)
+        result = norm(x, epsilon, None, None, first_axes, second_axes, reductions=reductions)
         assert result is not None and weight is not None
         return result * weight if bias is None else result * weight + bias
-    return F.layer_norm(x, shape, weight, bias, eps) if len(means) == 2 else F.rms_norm(x, shape, weight, eps)
+    return F.layer_norm(x, shape, weight, bias, eps) if len(reductions) == 2 else F.rms_norm(x, shape, weight, eps)
 
 
 @operator("attention", folds=False)

@@ -95,5 +95,6 @@ def lp_norm(x: Tensor, *, axis: int, p: Literal[1, 2]) -> Tensor:
 
 @operator("LRN")
 def local_response_norm(x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
-    squares = F.pad(x.square(), [0, 0] * (x.ndim - 2) + [(size - 1) // 2, size // 2])
-    return x / (squares.unfold(1, size, 1).mean(-1) * alpha + bias).pow(beta)
+    wide = x.float() if x.dtype.is_half else x
+    squares = F.pad(wide.square(), [0, 0] * (x.ndim - 2) + [(size - 1) // 2, size // 2])
+    return (wide / (squares.unfold(1, size, 1).mean(-1) * alpha + bias).pow(beta)).to(x.dtype)

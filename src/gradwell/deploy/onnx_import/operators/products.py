@@ -1,6 +1,7 @@
 """Matrix products and determinants."""
 
 from gradwell import linalg, ops
+from gradwell.core import dtypes
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.onnx_import.registry import Flag, operator
 from gradwell.nn import functional as F
@@ -15,15 +16,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, alpha: float, beta: float, transA: Flag, transB: Flag
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"Expected two matrices, but got the shapes {tuple(a.shape)} and {tuple(b.shape)}.")
-    a, weight, c = a.t() if transA else a, b if transB else b.t(), c if beta else None
+    if b.ndim != 2:
+        raise ValueError(f"The second factor must be a matrix, and it has the shape {tuple(b.shape)}.")
+    a, weight, c = a.mT if transA and a.ndim > 1 else a, b if transB else b.t(), c if beta else None
     if alpha == 1 and (c is None or beta == 1):
         return F.linear(a, weight, c)
-    if not a.is_floating_point():
-        scaled = F.linear(a, weight).double() * alpha
-        return (scaled if c is None else scaled + c.double() * beta).to(a.dtype)
-    return F.linear(a, weight) * alpha if c is None else ops.addmm(c, a, weight.t(), beta=beta, alpha=alpha)
+    computed = a.dtype if a.is_floating_point() else dtypes.float64
+    scaled = F.linear(a, weight).to(computed) * alpha
+    return (scaled if c is None else scaled + c.to(computed).expand(scaled.shape) * beta).to(a.dtype)
 
 
 @operator("Einsum")

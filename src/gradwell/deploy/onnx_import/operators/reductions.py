@@ -88,6 +88,16 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return (x.argmax(axis, keepdim=True) == places).to(x.dtype)
 
 
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX wants the digits of a result near 0 too, so the largest power's 1 stays out of the sum."""
+    if not x.numel():
+        return x.log_softmax(axis)
+    shifted = _floats(x) - x.detach().amax(axis, keepdim=True)
+    ones = (shifted == 0).to(shifted.dtype)
+    others = (shifted.exp() - ones).sum(axis, keepdim=True) + (ones.sum(axis, keepdim=True) - 1)
+    return (shifted - others.log1p()).to(x.dtype)
+
+
 def _over_classes(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def run(x: Tensor, *, axis: int, version: int) -> Tensor:
         if version >= 13 or wrap_dim(axis, x.ndim) == x.ndim - 1:
@@ -104,7 +114,7 @@ operator("ArgMin")(_position(ops.argmin))
 operator("CumSum")(_running(ops.cumsum, 0))
 operator("CumProd")(_running(ops.cumprod, 1))
 operator("Softmax")(_over_classes(Tensor.softmax))
-operator("LogSoftmax")(_over_classes(Tensor.log_softmax))
+operator("LogSoftmax")(_over_classes(log_softmax))
 operator("Hardmax")(_over_classes(_hardmax))
 
 

@@ -135,6 +135,9 @@ def pad(
     sides = dict(zip(dims, zip(pads[: len(dims)], pads[len(dims) :], strict=True), strict=True))
     if mode == "constant":
         widths = [width for axis in reversed(range(data.ndim)) for width in sides.get(axis, (0, 0))]
+        if any(each < 0 for each in widths):  # a cut may reach into the padding of the other side
+            data = ops.constant_pad_nd(data, [max(each, 0) for each in widths], value or 0)
+            widths = [min(each, 0) for each in widths]
         return ops.constant_pad_nd(data, widths, 0 if value is None else value)
     for axis, (before, after) in sides.items():
         cut = max(-before, 0), max(-after, 0)

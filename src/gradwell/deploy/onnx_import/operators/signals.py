@@ -1,16 +1,18 @@
-"""Fourier transforms, in float64. ONNX keeps the parts of a complex number along a last axis."""
+"""Fourier transforms. ONNX keeps the parts of a complex number along a last axis."""
 
 from gradwell import fft, ops
 from gradwell.core.shapes import wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.onnx_import.registry import Flag, operator
 from gradwell.deploy.onnx_import.values import Int
+from gradwell.ops.reinterpreting import as_complex
 
 
 @operator("DFT")
 def dft(x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: Flag, onesided: Flag) -> Tensor:
     dim, is_real = wrap_dim(axis, x.ndim), x.shape[-1] == 1
-    signal = x.double().squeeze(-1) if is_real else ops.view_as_complex(x.double().contiguous())
+    parts = x.float() if x.dtype.is_half else x
+    signal = parts.squeeze(-1) if is_real else as_complex(parts)
     transform = [[fft.fft, fft.ifft], [fft.rfft, fft.irfft]][onesided][inverse]
     result = transform(signal, length, dim)
     return (ops.view_as_real(result) if result.is_complex() else result.unsqueeze(-1)).to(x.dtype)
