@@ -59,9 +59,11 @@ def _scattered(data: Tensor, updates: Tensor, indices: Tensor, picks: Picks, red
     if reduction == "mean":
         counts = put_(ops.ones(data.shape, dtype=dtypes.int64), indices, 1, picks, accumulates=True)
         if data.is_floating_point():
-            return (_scattered(data.double(), updates.double(), indices, picks, "add") / counts).to(data.dtype)
+            return (_scattered(data.double(), updates.double(), indices, picks, "add") / counts).to(
+                data.dtype
+            )
         sums = _scattered(data.long(), updates.long(), indices, picks, "add")
-        return sums.div(counts, rounding_mode="trunc").to(data.dtype)
+        return (sums // counts).to(data.dtype)
     result = data.clone(memory_format=contiguous_format)
     if reduction in _COMBINATIONS:
         return apply(COMBINE, (result, indices, updates), (picks, _COMBINATIONS[reduction]), (result,))

@@ -62,7 +62,11 @@ def norm(
         result = norm(x, epsilon, None, None, first_axes, second_axes, reductions=reductions)
         assert result is not None and weight is not None
         return result * weight if bias is None else result * weight + bias
-    return F.layer_norm(x, shape, weight, bias, eps) if len(reductions) == 2 else F.rms_norm(x, shape, weight, eps)
+    return (
+        F.layer_norm(x, shape, weight, bias, eps)
+        if len(reductions) == 2
+        else F.rms_norm(x, shape, weight, eps)
+    )
 
 
 @operator("attention", folds=False)

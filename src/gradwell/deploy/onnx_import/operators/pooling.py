@@ -1,6 +1,7 @@
 """Poolings. Those that PyTorch has go to their kernels, and the rest reduce a view of their windows."""
 
 import math
+from typing import Any
 
 from gradwell import ops
 from gradwell.core.tensor import Tensor
@@ -66,7 +67,19 @@ def max_pool(
     return largest.reshape(winners.shape), winners
 
 
-@operator("AveragePool")
+def _refuse_disputed_divisor(keywords: dict[str, Any]) -> None:
+    if (
+        keywords.get("ceil_mode")
+        and keywords["count_include_pad"]
+        and max(keywords.get("dilations", [1])) > 1
+    ):
+        raise NotImplementedError(
+            "`dilations` can't go with both `ceil_mode` and `count_include_pad`: ONNX and ONNX Runtime "
+            "divide a last window by different counts."
+        )
+
+
+@operator("AveragePool", check=_refuse_disputed_divisor)
 def average_pool(
     x: Tensor,
     *,

@@ -88,6 +88,14 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return (x.argmax(axis, keepdim=True) == places).to(x.dtype)
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    """In float16 each step is rounded, as in ONNX's definition, unless the sum could then overflow."""
+    if x.dtype is not dtypes.float16 or not 0 < x.size(axis) <= dtypes.finfo(x.dtype).max:
+        return x.softmax(axis)
+    powers = (x - x.detach().amax(axis, keepdim=True)).exp()
+    return powers / powers.sum(axis, keepdim=True)
+
+
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     """ONNX wants the digits of a result near 0 too, so the largest power's 1 stays out of the sum."""
     if not x.numel():
@@ -113,7 +121,7 @@ operator("ArgMax")(_position(ops.argmax))
 operator("ArgMin")(_position(ops.argmin))
 operator("CumSum")(_running(ops.cumsum, 0))
 operator("CumProd")(_running(ops.cumprod, 1))
-operator("Softmax")(_over_classes(Tensor.softmax))
+operator("Softmax")(_over_classes(_softmax))
 operator("LogSoftmax")(_over_classes(log_softmax))
 operator("Hardmax")(_over_classes(_hardmax))
 
