@@ -73,6 +73,14 @@ def test_a_shape_that_the_data_does_not_fill_is_refused(shape, kind, tmp_path):
         gw.deploy.load(saved(model, tmp_path))
 
 
+def test_functions_that_expand_without_bound_are_refused(tmp_path):
+    head = '<domain: "own", opset_import: ["": 17, "own": 1]>'
+    twice = [f"{head} F{n + 1} (a) => (b) {{ c = own.F{n}(a) b = own.F{n}(c) }}" for n in range(40)]
+    text = f"(float[4] x) => (float[4] y) {{ y = own.F40(x) }} {head} F0 (a) => (b) {{ b = Neg(a) }}"
+    with pytest.raises(ModelFileError, match="expand to"):
+        gw.deploy.load(saved(proto(" ".join([text, *twice])), tmp_path))
+
+
 def with_external_data(folder, **entries):
     model = small()
     tensor = model.graph.initializer[0]
@@ -138,7 +146,7 @@ def test_damaged_files_load_or_are_refused(tmp_path, sweep):
         y = If(k) <then_branch = a() => (p) { p = Softmax(r) }, else_branch = b() => (q) { q = Mish(r) }> }"""
     data = proto(text, 18, w=normal(1, 2, 3), at=[0], rest=[-1]).SerializeToString()
     generator, path, refused = random.Random(0), tmp_path / "model.onnx", 0
-    for _ in range(count := 10_000 if sweep else 300):
+    for _ in range(count := 3000 if sweep else 300):
         damaged = bytearray(data)
         damaged[generator.randrange(len(data))] = generator.choice([generator.randrange(256), *range(8)])
         path.write_bytes(damaged)

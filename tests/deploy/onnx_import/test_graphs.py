@@ -135,9 +135,8 @@ def test_layer_norm_is_recognised_only_where_it_is_meant(axes, weight, is_fused,
 @pytest.mark.parametrize(("root", "is_fused"), [(2**0.5, True), (1.4, False)])
 def test_gelu_is_recognised_only_with_its_own_constants(root, is_fused, check):
     body = "a = Div(x, root) b = Erf(a) c = Add(unit, b) d = Mul(half, x) y = Mul(c, d)"
-    assert (
-        kernels(on_sizes(check, body, root=f32(root), unit=f32(1), half=f32(0.5)))[0] == "gelu"
-    ) == is_fused
+    model = on_sizes(check, body, root=f32(root), unit=f32(1), half=f32(0.5))
+    assert ("gelu" in kernels(model)[0]) == is_fused
 
 
 @pytest.mark.parametrize("weights", ["Identity(p)", "IsNaN(p) safe = Where(w, nought, p)"])
@@ -148,6 +147,12 @@ def test_attention_keeps_its_meaning_where_a_query_sees_no_key(weights, check):
     mask = normal(5, 5)
     mask[0], mask[1], mask[2, 1:] = -np.inf, np.finfo(f32).min, -np.inf
     assert "attention" in kernels(check(text, [normal(2, 5, 8), mask], scale=f32(3), nought=f32(0)))
+
+
+def test_the_attention_operator_is_one_kernel(check):
+    text = "(float[n, 2, m, 8] x) => (float[n, 2, m, 8] y) { y = Attention<is_causal=1>(x, x, x) }"
+    model = check(text, [normal(2, 2, 5, 8)], [normal(1, 2, 7, 8)], opset=23)
+    assert ("attention" in kernels(model), conditions(model)) == (True, [])
 
 
 def test_a_layer_whose_inner_value_is_wanted_is_not_computed_twice(check):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from gradwell.deploy.onnx_import.values import MOST_KNOWN
 
 OPSETS = range(7, 30)
 _MOST_NESTED_FUNCTIONS = 8
+_MOST_NODES = 1_000_000
 _COMPLAINTS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
 
 
@@ -105,7 +107,7 @@ def _contents(model: ModelProto, folder: Path) -> Contents:
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.shape.SetInParent()
     onnx.checker.check_model(model)
-    model = _typed(onnx.inliner.inline_local_functions(model) if model.functions else model)
+    model = _typed(_without_functions(model) if model.functions else model)
     for _ in range(_MOST_NESTED_FUNCTIONS):
         if not (needed := _functions_needed(model)):
             return Contents(model, inputs, outputs, initializers)
@@ -149,6 +151,25 @@ def _sort(graph: GraphProto) -> None:
         nodes = [graph.node[at].SerializeToString() for at in TopologicalSorter(sources).static_order()]
         for node, text in zip(graph.node, nodes):
             node.ParseFromString(text)
+
+
+def _without_functions(model: ModelProto) -> ModelProto:
+    """A few lines of functions that call each other can stand for any number of nodes, so those are counted."""
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+
+    def count(nodes: Sequence[NodeProto]) -> int:
+        every = [*nodes, *(node for graph in _subgraphs(nodes) for node in graph.node)]
+        return sum(size_of((node.domain, node.op_type, node.overload)) for node in every)
+
+    @cache
+    def size_of(key: tuple[str, str, str]) -> int:
+        return 1 + count(bodies[key]) if key in bodies else 1
+
+    if (total := count(model.graph.node)) > _MOST_NODES:
+        raise ModelFileError(
+            f"The model's functions expand to {total:,} nodes, and the limit is {_MOST_NODES:,}."
+        )
+    return onnx.inliner.inline_local_functions(model)
 
 
 def _typed(model: ModelProto) -> ModelProto:

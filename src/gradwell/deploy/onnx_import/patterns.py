@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.deploy.onnx_import.nodes import Node
-from gradwell.deploy.onnx_import.values import Known, Value
+from gradwell.deploy.onnx_import.values import Value, plain_number
 
 Found = dict[str, Any]  # what each name stands for: a value's name or a node
 Match = tuple[Found, tuple[Node, ...]]
@@ -66,13 +66,25 @@ _LOG_SOFTMAX = ("Sub", _SHIFTED, ("Log", _reduced("ReduceSum", "second", ("Exp",
 _PRODUCT = [("MatMul", ("Mul", "q", "q_factor"), ("Mul", "k", "k_factor")), ("MatMul", "q", "k")]
 _SCORES = [("Div", _PRODUCT, "divisor"), ("Mul", _PRODUCT, "factor"), _PRODUCT]
 _WEIGHTS = Named("softmax", ("Softmax", [("Add", _SCORES, "mask"), _SCORES]))
+_SEES_NOTHING = ("Equal", Named("peak", ("ReduceMax", "mask", -1.0)), -math.inf)
+_GUARDED = [
+    Named("nan", ("Where", ("IsNaN", _WEIGHTS), 0.0, _WEIGHTS)),  # as PyTorch writes it
+    ("Where", _SEES_NOTHING, 0.0, _WEIGHTS),  # as ONNX's own `Attention` is defined
+]
+
+
+def _attention(found: Found) -> dict[str, Any]:
+    zeroes = "nan" if "nan" in found else "masked" if "peak" in found else "nothing"
+    keeps = "peak" not in found or found["peak"].keywords["keepdims"]
+    return {"axis": found["softmax"].keywords["axis"] if keeps else None, "zeroes": zeroes}
+
 
 _LAYERS = (
     Layer(
         "attention",
-        ("MatMul", [_WEIGHTS, Named("guard", ("Where", ("IsNaN", _WEIGHTS), 0.0, _WEIGHTS))], "v"),
+        ("MatMul", [_WEIGHTS, _GUARDED], "v"),
         ("q", "k", "v", "mask", "divisor", "factor", "q_factor", "k_factor"),
-        lambda found: {"axis": found["softmax"].keywords["axis"], "zeroes_nan": "guard" in found},
+        _attention,
     ),
     Layer(
         "norm",
@@ -110,8 +122,8 @@ def recognize_layers(
             if found.get(pattern, name) == name:
                 yield found | {pattern: name}, used
         elif isinstance(pattern, float):
-            is_scalar = isinstance(constant, Known) and not constant.shape
-            if is_scalar and math.isclose(constant.elements[0], pattern, rel_tol=_ROUNDING):  # type: ignore[union-attr]
+            number = plain_number(constant, 1)
+            if number is not None and math.isclose(number, pattern, rel_tol=_ROUNDING):
                 yield found, used
         elif isinstance(pattern, list):
             for each in pattern:

@@ -23,7 +23,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor | None:
 
 @operator("gelu", folds=False)
 def gelu(x: Tensor, *literals: Value, approximate: str) -> Tensor | None:
-    return F.gelu(x, approximate=approximate) if x.is_floating_point() else None
+    fits = x.is_floating_point() and all(len(each.shape) <= x.ndim for each in literals)
+    return F.gelu(x, approximate=approximate) if fits else None
 
 
 def _common_axes(x: Tensor, given: tuple[Value, ...], reductions: list[dict[str, Any]]) -> list[int]:
@@ -80,10 +81,10 @@ def attention(
     q_factor: Value,
     k_factor: Value,
     *literals: Value,
-    axis: int,
-    zeroes_nan: bool,
+    axis: int | None,
+    zeroes: str,
 ) -> Tensor | None:
-    """`softmax(q @ k * scale + mask) @ v`. With `zeroes_nan`, a row of the softmax that is NaN is 0."""
+    """`softmax(q @ k * scale + mask) @ v`. `zeroes` says which rows of the softmax become 0."""
     ndim = q.ndim
     if not (ndim == k.ndim == v.ndim >= 2 and axis in (-1, ndim - 1)):
         return None
@@ -100,11 +101,11 @@ def attention(
     if mask is not None:
         # Where a query may see no key, the softmax is NaN, and the fused operation would give zeros.
         mask = as_tensor(mask)
-        if not zeroes_nan and mask.shape[-1:] != (0,):
+        if zeroes == "nothing" and mask.shape[-1:] != (0,):
             mask = ops.where(mask.detach().amax(-1, keepdim=True) == -math.inf, math.nan, mask)
     scale = math.prod(each for each in numbers[1:] if each is not None) / numbers[0]
     result = F.scaled_dot_product_attention(q, k.mT, v, mask, scale=scale)
-    if zeroes_nan:  # weights of 0 still give NaN with a value that isn't finite
+    if zeroes == "nan":  # weights of 0 still give NaN with a value that isn't finite
         result = ops.where(result.isnan(), (v.detach() * 0).sum(-2, keepdim=True), result)
     return result
 

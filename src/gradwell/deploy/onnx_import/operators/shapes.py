@@ -65,15 +65,17 @@ def transpose(data: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @operator("Expand")
 def expand(data: Tensor, shape: Ints) -> Tensor:
-    sizes = []
-    for old, new in itertools.zip_longest(data.shape[::-1], shape[::-1], fillvalue=1):
-        is_plain_one = not isinstance(old, Symbolic) and old == 1
-        if not is_plain_one and not holds(new == old) and not holds(new == 1) and not holds(old == 1):
+    def stretched(old: int, new: int) -> int:
+        if (old == 1) is True and new >= 0:
+            return new
+        if (new == 1) is True or holds(new == old) or holds(new == 1):
+            return old
+        if new < 0 or not holds(old == 1):
             raise ValueError(f"Can't expand the shape {tuple(data.shape)} to {shape}.")
-        if new < 0:
-            raise ValueError(f"Can't expand to the shape {shape}.")
-        sizes.append(new if is_plain_one else old if new == 1 or holds(new == old) else new)
-    return data.expand(sizes[::-1])
+        return new
+
+    pairs = itertools.zip_longest(data.shape[::-1], shape[::-1], fillvalue=1)
+    return data.expand([stretched(*each) for each in pairs][::-1])
 
 
 @operator("Tile")
@@ -99,11 +101,10 @@ def split(
     data: Tensor, split: Ints | None = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> tuple[Tensor, ...]:
     if not split:
-        size, count = data.size(axis), num_outputs or outputs
-        most = (size + count - 1) // count
-        split = [most] * (count - 1) + [size - most * (count - 1)]
-    if len(split) != outputs:
-        raise ValueError(f"{outputs} results can't have the sizes {split}.")
+        most = (data.size(axis) + outputs - 1) // outputs
+        split = [most] * (outputs - 1) + [data.size(axis) - most * (outputs - 1)]
+    if len(split) != outputs or num_outputs not in (None, outputs):
+        raise ValueError(f"The node has {outputs} outputs, and asks for {num_outputs or len(split)}.")
     return tuple(pieces(data, split, axis))
 
 
