@@ -23,7 +23,7 @@ def small():
     ("body", "opset", "error", "words"),
     [
         ("z = Frobnicate(x) y = own.Other(z)", 17, NotImplementedError, "'Frobnicate', 'own.Other'"),
-        ("y = RandomNormalLike(x)", 17, NotImplementedError, "RandomNormalLike"),
+        ("y = RandomNormalLike<seed=1.0>(x)", 17, NotImplementedError, "'seed'"),
         ("y = Relu(x)", 6, NotImplementedError, "opset 6"),
         ("y = Relu(x)", 99, NotImplementedError, "opset 99"),
         ('y = Gelu<approximate="guess">(x)', 20, NotImplementedError, "Gelu node 'y'.*'guess'"),
@@ -121,7 +121,8 @@ def test_any_names_give_a_working_state_dict(tmp_path):
     model.graph.node[0].input.extend(names)
     model.graph.initializer.extend(numpy_helper.from_array(np.ones(2, np.float32), name) for name in names)
     loaded = gw.deploy.load(saved(model, tmp_path)).train()
-    assert len(state := loaded.state_dict()) == len(names)
+    state = loaded.state_dict()
+    assert len(state) == len(names)
     assert state.keys() >= set(kept)
     loaded.load_state_dict({name: each * 2 for name, each in state.items()}, assign=True)
     for each in (loaded, pickle.loads(pickle.dumps(loaded))):
@@ -142,7 +143,8 @@ def test_inputs_that_do_not_fit_are_named(tmp_path):
 
 def test_damaged_files_load_or_are_refused(tmp_path, sweep):
     text = """(float[n, 2, 4] x) => (float[n, ?] y) { c = Conv<pads=[1, 1]>(x, w) s = Shape(c)
-        n = Gather<axis=0>(s, at) to = Concat<axis=0>(n, rest) r = Reshape(c, to) k = Constant<value=bool{1}>()
+        n = Gather<axis=0>(s, at) to = Concat<axis=0>(n, rest) r = Reshape(c, to)
+        k = Constant<value=bool{1}>()
         y = If(k) <then_branch = a() => (p) { p = Softmax(r) }, else_branch = b() => (q) { q = Mish(r) }> }"""
     data = proto(text, 18, w=normal(1, 2, 3), at=[0], rest=[-1]).SerializeToString()
     generator, path, refused = random.Random(0), tmp_path / "model.onnx", 0

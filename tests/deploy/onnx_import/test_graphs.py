@@ -107,7 +107,8 @@ def test_a_scan_over_a_named_size_is_one_loop_with_a_gradient(check):
         """s = Shape(x) n = Gather(s, first) y = Loop(n, "", x) <body = step(int64 i, bool c, v) => (d, w) {
             d = Identity(c) w = Concat<axis=0>(v, x) }>""",
         """s = Shape(x) n = Gather(s, first) none = SequenceEmpty() rows = Loop(n, "", none) <
-        body = step(int64 i, bool c, v) => (d, w) { d = Identity(c) r = Gather(x, i) w = SequenceInsert(v, r) }>
+        body = step(int64 i, bool c, v) => (d, w) {
+            d = Identity(c) r = Gather(x, i) w = SequenceInsert(v, r) }>
         y = ConcatFromSequence<axis=1, new_axis=1>(rows)""",
         """s = Shape(x) n = Gather(s, first) y = Loop(n, "") <body = step(int64 i, bool c) => (d, r) {
             r = Gather(x, i) d = Less(i, second) }>""",
@@ -190,6 +191,15 @@ def test_settings_and_statistics_are_not_parameters(check):
     assert not conditions(model)
 
 
+def test_noise_comes_from_the_generator_and_is_new_at_each_call(tmp_path):
+    text = "(float[n] x) => (float[n] y) { y = RandomNormalLike<mean=3.0, scale=2.0>(x) }"
+    model = gw.deploy.load(saved(proto(text), tmp_path))
+    gw.manual_seed(0)
+    found = [model(gw.ones(5)) for _ in range(2)]
+    gw.manual_seed(0)
+    gw.testing.assert_close(found, [gw.randn(5) * 2 + 3 for _ in range(2)])
+
+
 def test_narrow_types_serve_quantisation(tmp_path):
     text = """(float[4] x) => (float[4] y) { q = QuantizeLinear(x, scale, point)
         d = DequantizeLinear(q, scale, point) v = DequantizeLinear(w, scale) y = Add(d, v) }"""
@@ -233,7 +243,8 @@ _FORMS = [
     _recurrent("LSTM", ", clip=0.7, input_forget=1"),
     _recurrent(
         "GRU",
-        ', activations=["HardSigmoid", "Tanh", "Sigmoid", "Elu"], activation_alpha=[0.3, 0.5], activation_beta=[0.4]',
+        ', activations=["HardSigmoid", "Tanh", "Sigmoid", "Elu"], '
+        "activation_alpha=[0.3, 0.5], activation_beta=[0.4]",
     ),
     _recurrent("GRU", ", linear_before_reset=1"),
     _recurrent("RNN", ""),

@@ -154,7 +154,7 @@ def _sort(graph: GraphProto) -> None:
 
 
 def _without_functions(model: ModelProto) -> ModelProto:
-    """A few lines of functions that call each other can stand for any number of nodes, so those are counted."""
+    """Functions that call each other can stand for any number of nodes, so those are counted first."""
     bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
 
     def count(nodes: Sequence[NodeProto]) -> int:

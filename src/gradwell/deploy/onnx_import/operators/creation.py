@@ -38,6 +38,16 @@ def eye_like(like: Value, *, k: int, dtype: Element | None = None) -> Tensor:
     return (ops.arange(rows).unsqueeze(1) + k == ops.arange(columns)).to(dtype or like.dtype)
 
 
+@operator("RandomNormal", folds=False)
+def random_normal(*, shape: list[int], dtype: Element, mean: float, scale: float) -> Tensor:
+    return ops.randn(shape, dtype=dtype) * scale + mean
+
+
+@operator("RandomNormalLike", folds=False)
+def random_normal_like(like: Value, *, mean: float, scale: float, dtype: Element | None = None) -> Tensor:
+    return random_normal(shape=like.shape, dtype=dtype or like.dtype, mean=mean, scale=scale)
+
+
 @operator("OneHot", settings=[2])
 def one_hot(indices: Tensor, depth: Int, values: Tensor, *, axis: int, version: int) -> Tensor:
     count, axis = int(depth) if type(depth) is float else depth, wrap_dim(axis, indices.ndim + 1)

@@ -195,5 +195,7 @@ def dropout(
     data: Tensor, ratio: Float | None = None, training_mode: Int = 0, *, outputs: int, seed: int = 0
 ) -> tuple[Tensor, ...]:
     if training_mode and ratio != 0:
-        raise NotImplementedError("Dropout with `training_mode` is random, and a loaded model is not.")
+        raise NotImplementedError(
+            "Dropout with `training_mode` isn't supported. Export the model in eval mode."
+        )
     return (data, ops.ones(data.shape, dtype=dtypes.boolean)) if outputs > 1 else (data,)
