@@ -76,7 +76,8 @@ def test_a_shape_that_symbols_cannot_follow_is_still_right(body, result, check):
 
 def test_a_shape_may_be_an_input(check):
     calls = [[normal(12), np.array(shape)] for shape in ([3, 4], [-1, 2])]
-    check("(float[n] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }", *calls)
+    model = check("(float[n] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }", *calls)
+    assert model.count_operations() == {"Reshape": 1}
 
 
 def test_a_branch_and_a_loop_on_data_are_nodes_of_the_graph(check):

@@ -13,7 +13,7 @@ from gradwell.core import dtypes
 from gradwell.core.dtypes import DType
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.errors import ModelFileError
-from gradwell.deploy.onnx_import.nodes import Graph, Node
+from gradwell.deploy.onnx_import.nodes import Graph, Node, every_node
 from gradwell.deploy.onnx_import.operators import OPERATORS
 from gradwell.deploy.onnx_import.patterns import recognize_layers
 from gradwell.deploy.onnx_import.tensors import DTYPES, QUANTIZED, dtype_of, tensor_of
@@ -39,20 +39,15 @@ def build(proto: GraphProto, opset: int, initializers: dict[str, Tensor]) -> tup
             builder.constants[name] = Known.of(tensor)
         else:
             weights[name] = tensor.is_floating_point() and name not in settings
-    for node in _every_node(builder.nodes):
+    for node in every_node(builder.nodes):
         if node.operator == "BatchNormalization":
             weights.update({name: False for name in node.inputs[3:] if name in weights})
     return builder.graph([each.name for each in proto.input if each.name not in initializers]), weights
 
 
-def _every_node(nodes: Sequence[Node]) -> list[Node]:
-    inner = [graph.nodes for node in nodes for graph in node.subgraphs.values()]
-    return [*nodes, *(node for each in inner for node in _every_node(each))]
-
-
 def _settings(nodes: Sequence[Node], fixed: set[str]) -> set[str]:
     """The values that say how an operator works, such as a scale or a bound, with what they are made of."""
-    nodes, settings = _every_node(nodes), set()
+    nodes, settings = every_node(nodes), set[str]()
     for node in nodes:
         if node.operator in _MEASURES or fixed.issuperset(node.reads):
             fixed.update(node.outputs)

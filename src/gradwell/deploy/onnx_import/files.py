@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
@@ -196,8 +196,9 @@ def _functions_needed(model: ModelProto) -> list[tuple[str, str]]:
 def is_function(domain: str, name: str) -> bool:
     if not (isinstance(domain, str) and isinstance(name, str) and onnx.defs.has(name, domain)):
         return False
-    schema = onnx.defs.get_schema(name, domain)
-    return name != "Bernoulli" and (schema.has_function or schema.has_context_dependent_function)
+    schema: Any = onnx.defs.get_schema(name, domain)
+    has_body = schema.has_function or schema.has_context_dependent_function
+    return has_body and name != "Bernoulli"  # whose body has an operator that we lack
 
 
 def _unsupported(operators: list[tuple[str, str]], detail: str = "") -> NotImplementedError:

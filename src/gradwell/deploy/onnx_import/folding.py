@@ -18,10 +18,9 @@ import numpy as np
 
 from gradwell.core import dtypes
 from gradwell.core.modes import modes
-from gradwell.core.shapes import Symbolic
 from gradwell.deploy.onnx_import.nodes import Node
 from gradwell.deploy.onnx_import.registry import OPERATORS
-from gradwell.deploy.onnx_import.values import MOST_KNOWN, Derived, Known, Value, as_tensor
+from gradwell.deploy.onnx_import.values import MOST_KNOWN, Derived, Known, Value, as_tensor, is_symbol
 from gradwell.graph.symbols import lowest, maximum, minimum, to_int
 
 # The operators that only move elements, with the inputs that hold those.
@@ -32,11 +31,11 @@ _MOVES = {"Concat": slice(None), "ScatterND": slice(0, None, 2)} | dict.fromkeys
 
 
 def _negated(truth: Any) -> Any:
-    return ~truth if isinstance(truth, Symbolic) else not truth
+    return ~truth if is_symbol(truth) else not truth
 
 
 def _chosen(condition: Any, a: Any, b: Any) -> Any:
-    if not isinstance(condition, Symbolic):
+    if not is_symbol(condition):
         return a if condition else b
     return (condition & a) | (~condition & b) if isinstance(a, bool) else b + (a - b) * condition
 
@@ -53,6 +52,10 @@ _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _REDUCTIONS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
 _HOLD_SIZES = (dtypes.boolean, dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64)
 _LARGEST_EXACT = 1 << 24  # of the whole numbers in float32
+_MOST_REMEMBERED = 4096
+
+# Every layer of a model, and every eager call, asks for the same few results.
+_remembered: dict[str | None, list[Value]] = {}
 
 
 def is_foldable(node: Node, values: Sequence[Value]) -> bool:
@@ -73,9 +76,17 @@ def fold(node: Node, values: Sequence[Value]) -> Sequence[Value]:
 
 
 def _run_now(node: Node, values: Sequence[Value]) -> list[Value]:
-    with modes.capture.suspended() if modes.capture else nullcontext():
-        results = map(as_tensor, OPERATORS[node.operator](values, node.keywords))
-        return [Known.of(each) if each.numel() <= MOST_KNOWN else each for each in results]
+    is_small = all(isinstance(each, Known | None) for each in values)
+    key = repr((node.operator, node.keywords, values)) if is_small else None
+    if (results := _remembered.get(key)) is None:
+        with modes.capture.suspended() if modes.capture else nullcontext():
+            tensors = map(as_tensor, OPERATORS[node.operator](values, node.keywords))
+            results = [Known.of(each) if each.numel() <= MOST_KNOWN else each for each in tensors]
+        if key and all(isinstance(each, Known) for each in results):
+            if len(_remembered) >= _MOST_REMEMBERED:
+                _remembered.clear()
+            _remembered[key] = results
+    return results
 
 
 def _symbolic(node: Node, values: Sequence[Known]) -> Sequence[Known] | None:

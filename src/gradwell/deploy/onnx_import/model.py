@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,7 +16,7 @@ from gradwell.deploy.model import Model
 from gradwell.deploy.onnx_import.building import build
 from gradwell.deploy.onnx_import.files import opset_of, parse
 from gradwell.deploy.onnx_import.interpreter import Closure
-from gradwell.deploy.onnx_import.nodes import Graph
+from gradwell.deploy.onnx_import.nodes import Graph, every_node
 from gradwell.deploy.onnx_import.tensors import dtype_of
 from gradwell.deploy.onnx_import.values import as_tensor
 from gradwell.deploy.onnx_import.weights import add_weight, weight_at
@@ -45,6 +46,14 @@ class OnnxModel(Model):
                 outputs.append((result.clone() if id(result._storage) in taken else result).contiguous())
                 taken.add(id(outputs[-1]._storage))
             return outputs
+
+    def count_operations(self) -> Counter[str]:
+        """Where there is no one graph, as when a shape depends on data, it counts the file's operators."""
+        try:
+            return super().count_operations()
+        except (RuntimeError, ValueError, IndexError):
+            nodes = every_node(self._graph.nodes)
+            return Counter(each.operator for node in nodes for each in node.spelled_out or [node])
 
 
 def read(path: Path) -> OnnxModel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gradwell.core.dtypes import DType
@@ -46,3 +46,9 @@ class Graph:
         self.dead_after: list[list[str]] = [[] for _ in self.nodes]
         for name in made.keys() & last_readers.keys() - set(self.output_names):
             self.dead_after[last_readers[name]].append(name)
+
+
+def every_node(nodes: Sequence[Node]) -> list[Node]:
+    """These, and then those of their subgraphs."""
+    inner = [graph.nodes for node in nodes for graph in node.subgraphs.values()]
+    return [*nodes, *(node for each in inner for node in every_node(each))]

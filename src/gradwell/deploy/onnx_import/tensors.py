@@ -14,7 +14,7 @@ from gradwell.core.tensor import Tensor
 from gradwell.deploy.errors import ModelFileError
 from gradwell.ops.interchange import from_values
 
-DTYPES = {
+DTYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(each.numpy): each
     for each in dtypes.DTYPES.values()
     if not each.is_complex

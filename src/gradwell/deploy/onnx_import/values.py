@@ -20,6 +20,10 @@ MOST_KNOWN = 128  # elements; anything larger is data, and no shape
 Value = Any
 
 
+def is_symbol(number: Any) -> bool:
+    return isinstance(number, Symbolic)
+
+
 @dataclass(frozen=True, eq=False)
 class Known:
     """A small tensor whose elements are Python's numbers, or symbolic ones.
@@ -41,12 +45,12 @@ class Known:
 
     @property
     def is_symbolic(self) -> bool:
-        return any(isinstance(each, Symbolic) for each in self.elements)
+        return any(map(is_symbol, self.elements))
 
     def settled(self) -> Known:
         """With the numbers of the call that is being captured, to which the graph is then limited."""
         kind = (bool, int, float)[self.dtype.category]
-        elements = (kind(int(each)) if isinstance(each, Symbolic) else each for each in self.elements)
+        elements = (kind(int(each)) if is_symbol(each) else each for each in self.elements)
         return Known(tuple(elements), self.shape, self.dtype)
 
 

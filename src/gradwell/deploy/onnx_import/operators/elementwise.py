@@ -131,7 +131,7 @@ def cast_like(x: Tensor, like: Value, *, saturate: Flag = 1, round_mode: Roundin
 
 @operator("BitCast")
 def bit_cast(x: Tensor, *, to: Element) -> Tensor:
-    return x != 0 if to is dtypes.boolean else x.view(to)
+    return x != 0 if to is dtypes.boolean else x._view_dtype(to)
 
 
 @operator("LeakyRelu")

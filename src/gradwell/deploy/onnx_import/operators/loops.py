@@ -68,7 +68,7 @@ def _in_graph(
     step: Step, state: list[Tensor], count: Value, condition: Value
 ) -> tuple[list[Value], list[Tensor]]:
     goes_on, _, rows = control.rehearse(lambda: step(modes.capture.register(int), state))
-    limit = None if count is None else control.as_number(condition_of(count))
+    limit: Any = None if count is None else control.as_number(condition_of(count))
     if rows and (limit is None or any(condition_of(each) is not True for each in (condition, goes_on))):
         raise data_dependent_size()
     stacks = [ops.zeros((limit, *each.shape), dtype=each.dtype) for each in rows]
