@@ -21,8 +21,6 @@ from gradwell.graph.specs import TensorSpec
 from gradwell.ops.checks import unsupported
 from gradwell.ops.creation import as_tensor
 
-__all__ = ["ScriptFunction", "export", "is_scripting", "is_tracing", "load", "save", "script", "trace"]
-
 File = str | os.PathLike[str] | IO[bytes]
 Outline = tuple[
     tuple[Any, ...], dict[str, Any]
@@ -172,8 +170,3 @@ def ignore(drop: Any = False) -> Any:
 def annotate(the_type: Any, the_value: Any) -> Any:
     """The value, which needs no type."""
     return the_value
-
-
-def trace(func: Any, example_inputs: Any = None, *, check_trace: bool = True, strict: bool = True) -> Any:
-    """`gw.function(func)`. Unlike PyTorch's, it keeps the control flow, so there is nothing to check."""
-    return function(func)

@@ -56,6 +56,7 @@ def test_export_fixes_a_size(tmp_path):
         ),
         (["export", VERSION_1, "out.gwm", "--size", "batch=0"], "such as length=128"),
         (["export", VERSION_1, "missing/out.gwm"], "does not exist"),
+        (["export", VERSION_1, "out.onnx"], "Error: ONNX can't hold the kernel `smooth`"),
         (["inspect", __file__], "it isn't a saved graph"),
         (["inspect", "missing.gwm"], "does not exist"),
     ],

@@ -148,8 +148,13 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> I
     strides, step = [0] * len(shape), 1
     for dim in reversed(range(len(shape)) if order is None else order):
         strides[dim] = step
-        step *= max(shape[dim], 1)
+        step *= room_for(shape[dim])
     return tuple(strides)
+
+
+def room_for(size: int) -> int:
+    """What a stride allows for a dimension. A named size that is 0 in this call may not be in the next."""
+    return size if isinstance(size, Symbolic) else max(size, 1)
 
 
 def format_order(ndim: int, memory_format: MemoryFormat) -> Ints:

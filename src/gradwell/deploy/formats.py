@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gradwell.deploy.errors import UncapturedError
 from gradwell.deploy.freezing import freeze
 from gradwell.deploy.model import Model
-from gradwell.graph.errors import CaptureError
 
 NATIVE_SUFFIXES = (".so", ".dll", ".dylib", ".o", ".wasm")
 # Each has `write(frozen, path)`, and the native one takes `target` too. It leaves a whole file or none.
@@ -27,11 +25,13 @@ def export(
     path: str | os.PathLike[str],
     *,
     target: str | None = None,
+    example_sizes: Mapping[str, int] | None = None,
 ) -> None:
     """Write a module or a function in the format that the path's suffix names.
 
     `inputs` has a `TensorSpec` or an example tensor for each argument. `target` is the machine that native
-    code is for, such as "aarch64-linux".
+    code is for, such as "aarch64-linux". `example_sizes` has a value to trace a named size at, for a model
+    that needs a particular one.
     """
     path = Path(path)
     writer = _module_for(path, _WRITERS, "export")
@@ -39,10 +39,7 @@ def export(
         raise ValueError(
             f"`target` is for native code, and a {path.suffix} file is the same on every machine."
         )
-    try:
-        frozen = freeze(model, inputs)
-    except CaptureError as error:
-        raise UncapturedError(str(error)) from error
+    frozen = freeze(model, inputs, example_sizes)
     writer.write(frozen, path, **({} if target is None else {"target": target}))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from gradwell.core.modes import no_grad
 from gradwell.core.shapes import contiguous_format
 from gradwell.core.tensor import Tensor
-from gradwell.deploy.errors import ExportError
+from gradwell.deploy.errors import ExportError, UncapturedError
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, concrete
 from gradwell.graph.capture import Call, Captured, capture
@@ -86,8 +86,10 @@ def freeze(
             return _freeze_at(
                 model, specs, {name: start + step * at for at, name in enumerate(names)} | given
             )
-        except (CaptureError, ExportError):
+        except ExportError:
             raise
+        except CaptureError as error:
+            raise UncapturedError(str(error)) from error
         except _SHAPE_ERRORS as error:
             errors.append(error)
     raise errors[0]

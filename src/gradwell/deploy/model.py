@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
@@ -22,7 +22,7 @@ class Model(Module):
 
     `inputs` and `outputs` are its specs. To fine-tune it, call `requires_grad_()`: it then runs operation by
     operation wherever gradients are on, and `gw.function` can capture it like any module. It notices changes
-    to its weights, except those through `.data` or NumPy: after those, call `eval()`.
+    to its weights, except those through `.data` or NumPy: after those, call `refresh()`.
     """
 
     def __init__(
@@ -43,6 +43,10 @@ class Model(Module):
         names = (x.primitive.name if isinstance(x, ir.Apply) else _CONTROL_NAMES.get(type(x)) for x in nodes)
         return Counter(filter(None, names))
 
+    def refresh(self) -> None:
+        """Have the next call read the weights again."""
+        self._programs = None
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self.inputs):
             args = self._bind(args, kwargs)
@@ -57,10 +61,6 @@ class Model(Module):
         if programs is None or not programs.is_current():
             programs = self.__dict__["_programs"] = Programs(self)
         return programs.run(self, args)
-
-    def train(self, mode: bool = True) -> Self:
-        self._programs = None
-        return super().train(mode)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_programs": None}

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gradwell.deploy.errors import ExportError
 from gradwell.deploy.freezing import Frozen, freeze, named_specs
 from gradwell.graph.specs import TensorSpec
 from gradwell.graph.symbols import Number
@@ -34,13 +33,10 @@ def freeze_open(model: Callable[..., Any], examples: Sequence[TensorSpec]) -> Fr
         ]
         general = {name: _IN_PLACE_OF_ONE if size == 1 else size for name, size in sizes.items()}
         for traced_at in (general, sizes)[: 1 + (general != sizes)]:
-            try:
+            # If the sizes aren't to blame, the last attempt raises the error again.
+            with suppress(RuntimeError, ValueError, IndexError, TypeError, AssertionError):
                 if frozen := _settled(model, opened, traced_at, sizes):
                     return frozen
-            except ExportError:
-                raise
-            except (RuntimeError, ValueError, IndexError, TypeError, AssertionError):
-                continue  # if the sizes aren't to blame, the last attempt raises it
     return freeze(model, specs)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from gradwell.deploy.errors import ExportError
 from gradwell.deploy.freezing import Frozen, freeze, named_specs
 from gradwell.graph import ir
 from gradwell.graph.cache import MOST_GRAPHS
-from gradwell.graph.errors import CaptureError
 from gradwell.graph.passes import optimize
 from gradwell.graph.program import MOST_PLANS, Program
 from gradwell.graph.specs import TensorSpec, fit
@@ -24,8 +22,6 @@ if TYPE_CHECKING:
     from gradwell.deploy.model import Model
 
 Runner = Callable[[list[int]], list[Tensor]]  # takes the inputs' addresses
-
-_STATE = attrgetter("_counter.version", "_address", "_layout", "_requires_grad")
 
 
 def fitted(specs: Sequence[TensorSpec], args: Sequence[Any]) -> list[Tensor]:
@@ -39,23 +35,32 @@ class Programs:
 
     def __init__(self, model: Model) -> None:
         modules, self._specs = list(model.modules()), named_specs(model, model.inputs)
-        self._weights = _places([table for each in modules for table in (each._parameters, each._buffers)])
-        self._modules = _places([each._modules for each in modules])
-        self._members = list(map(dict.get, *self._modules))
-        self._tensors: list[Any] = list(map(dict.get, *self._weights))  # so that no address is used again
-        self._state = list(map(_STATE, self._tensors))
-        self._is_trained = any(each._requires_grad for each in self._tensors)
+        tables = [table for each in modules for table in (each._parameters, each._buffers)]
+        self._weights = [
+            (table, name, x, x._counter.version, x._address, x._layout, x._requires_grad)
+            for table, name, x in _members(tables)
+        ]
+        self._modules = _members([each._modules for each in modules])
+        self._is_trained, self._is_stale = any(each[-1] for each in self._weights), False
         self._graphs: list[tuple[Frozen, ir.Body]] = []
         self._by_sizes: dict[tuple[int, ...], Runner | None] = {}
         self._by_layouts: dict[tuple[Any, ...], Runner] = {}  # of arguments that need no conversion
         self._planning = threading.RLock()
 
     def is_current(self) -> bool:
-        try:
-            state = list(map(_STATE, map(dict.get, *self._weights)))
-        except AttributeError:  # a weight has been removed
-            return False
-        return state == self._state and list(map(dict.get, *self._modules)) == self._members
+        for table, name, weight, version, address, layout, requires_grad in self._weights:
+            if not (
+                table.get(name) is weight
+                and weight._counter.version == version
+                and weight._address == address
+                and weight._layout is layout
+                and weight._requires_grad is requires_grad
+            ):
+                return False
+        for table, name, module in self._modules:
+            if table.get(name) is not module:
+                return False
+        return not self._is_stale
 
     def run(self, model: Model, args: tuple[Any, ...]) -> list[Tensor] | None:
         """None where `compute` has to run."""
@@ -73,7 +78,7 @@ class Programs:
                 addresses.append(each.ctypes.data)
         if is_tracked and modes.grad_enabled:
             if self._is_trained and self._by_sizes:  # a step may follow that writes through `.data`
-                self._state = []
+                self._is_stale = True
             return None
         if runner := len(key) == len(args) and self._by_layouts.get(tuple(key)):
             return runner(addresses)
@@ -108,7 +113,7 @@ class Programs:
         for specs in (self._specs, fixed) if sizes else (fixed,):
             try:
                 frozen = freeze(model.compute, specs, sizes)
-            except (CaptureError, ExportError):  # a shape depends on data, or it draws random numbers
+            except ExportError:  # a shape depends on data, or it draws random numbers
                 continue
             if (values := frozen.values_for(sizes)) is not None:
                 body = optimize(frozen.body)
@@ -118,10 +123,8 @@ class Programs:
         return None
 
 
-def _places(tables: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[str]]:
-    """A table and a name for each member, to look it up afresh."""
-    found = [(table, name) for table in tables for name, member in table.items() if member is not None]
-    return [table for table, _ in found], [name for _, name in found]
+def _members(tables: Sequence[dict[str, Any]]) -> list[tuple[dict[str, Any], str, Any]]:
+    return [(table, name, member) for table in tables for name, member in table.items() if member is not None]
 
 
 def _runner(program: Program) -> Runner:

@@ -15,8 +15,8 @@ _STANDARD_FOLDER = os.path.dirname(linecache.__file__) + os.sep
 _LIBRARIES = ("gradwell", "keras", "keras_gradwell", "numpy")
 # These do Python's own work for rewritten code, so what they ask of a number, the user asks.
 _FOR_USER = ("gradwell.graph.rewriting.conditions", "gradwell.graph.rewriting.builtin_forms")
-# A loaded model's program serves every caller, so the line of the first is no place in it.
-_WITHOUT_SOURCE = "gradwell.deploy.programs"
+# These capture a model from a file, in which their caller's line is no place.
+_WITHOUT_SOURCE = ("gradwell.deploy.programs", "gradwell.cli.export")
 
 
 class Place(NamedTuple):
@@ -55,7 +55,7 @@ def users_place(frame: FrameType | None = None) -> Place | None:
     """The innermost line of the user's that is running."""
     frame = frame or sys._getframe(1)
     while frame is not None and not asks_as_user(frame):
-        frame = None if frame.f_globals.get("__name__") == _WITHOUT_SOURCE else frame.f_back
+        frame = None if frame.f_globals.get("__name__") in _WITHOUT_SOURCE else frame.f_back
     return frame and Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 

@@ -13,7 +13,15 @@ from gradwell.core.dispatch import apply, apply_view, apply_views
 from gradwell.core.dtypes import promote_types
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Ints, contiguous_format, format_order, has_negative, integers, wrap_dim
+from gradwell.core.shapes import (
+    Ints,
+    contiguous_format,
+    format_order,
+    has_negative,
+    integers,
+    room_for,
+    wrap_dim,
+)
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import aliases, deliver, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
@@ -75,7 +83,7 @@ def _stack_layout(*parts: Layout, dim: int) -> Layout:
             parts, stacked, [part.viewed((*shape, 1), (*part.strides, 1)) for part in parts]
         )
     joined = _cat_layout(*parts, dim=dim)
-    step = joined.strides[dim] * max(shape[dim], 1)
+    step = joined.strides[dim] * room_for(shape[dim])
     return joined.viewed(stacked, (*joined.strides[:dim], step, *joined.strides[dim:]))
 
 

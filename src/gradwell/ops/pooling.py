@@ -145,7 +145,7 @@ def pool_maxima(name: str, x: Tensor, axes: Axes, return_indices: bool) -> Any:
     if layout.dtype is dtypes.boolean:
         raise NotImplementedError(f"{name} is not implemented for bool: it needs numbers.")
     plane, memory_format = axes[0].size * axes[1].size, layout.suggested_format
-    index_dtype = dtypes.int16 if plane < 2**15 else dtypes.int32
+    index_dtype = dtypes.int16 if type(plane) is int and plane < 2**15 else dtypes.int32  # it may be named
     if return_indices or plane > LARGEST:
         index_dtype = dtypes.int64
     operand = (x if layout.dtype.is_floating_point else x.long()).contiguous(memory_format)

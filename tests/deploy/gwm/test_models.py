@@ -64,12 +64,25 @@ def test_a_length_that_was_40_in_the_example_runs_at_248(tmp_path):
     case = CASES["transformer"]
     model, example = case.model(), gw.from_numpy(*case.inputs(2, 40))
     gw.jit.save(gw.jit.trace(model, example), tmp_path / "traced.pt")
-    gw.deploy.export(model, case.specs(), tmp_path / "named.gwm")
+    gw.deploy.export(model, case.specs(), tmp_path / "named.gwm", example_sizes={"length": 40})
     for again in (gw.jit.load(tmp_path / "traced.pt"), gw.deploy.load(tmp_path / "named.gwm")):
         assert_matches_eager([again(*case.inputs(2, 248))], model, case.inputs(2, 248))
         with pytest.raises(IndexError, match="index 256 is out of bounds") as raised:
             again(*case.inputs(2, 257))
         assert not hasattr(raised.value, "__notes__")  # which would name the line of the first call
+
+
+def test_a_size_that_leaves_nothing_in_the_example_is_right_where_it_leaves_something():
+    def tail(x):
+        return gw.stack([x[:, 10:] * 2, x[:, 10:]], 1)
+
+    x = gw.randn(3, 14)
+    gw.testing.assert_close(round_trip(tail, [gw.TensorSpec((3, "n"))])(x), tail(x))
+
+
+def test_pooling_that_was_traced_on_small_images_takes_large_ones():
+    pool, x = nn.MaxPool2d(2), gw.randn(1, 2, 200, 300)
+    gw.testing.assert_close(round_trip(pool, [gw.TensorSpec((1, 2, "rows", "columns"))])(x), pool(x))
 
 
 def test_a_model_that_needs_more_than_the_usual_example_size_is_exported():
@@ -127,7 +140,7 @@ def test_a_changed_weight_is_seen(change):
         again.add_module("0", model[0])
     elif change == "data":
         again.get_parameter("0.weight").data.mul_(2)
-        again.eval()
+        again.refresh()
     elif change == "data after a step":
         with gw.no_grad():
             again.requires_grad_()(*arrays)

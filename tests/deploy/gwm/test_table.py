@@ -29,8 +29,7 @@ def compare(row, sample, dtype, names_sizes, differentiates):
     ]
     try:
         model = round_trip(call, specs, {f"n{n}": n for x in operands() for n in x.shape})
-    except (ExportError, gw.CaptureError) as error:
-        print("REFUSED", row.name, sample if len(str(sample)) < 80 else "", dtype, str(error)[-150:])
+    except (ExportError, gw.CaptureError):
         return False
     assert_same(tensors_of(model(*operands())), expected, strides=False)
     if differentiates:
@@ -46,11 +45,16 @@ def gradients(function, operands):
     return [gw.zeros_like(x) if grad is None else grad for x, grad in zip(inputs, found)]
 
 
+# Three give Python's values, and one updates running statistics.
+REFUSED = {"equal", "contains", "broadcast_shapes", "batch_norm_training"}
+FIXED = {"conv2d dilated"}  # its filter is larger than its input, for sizes in general
+
+
 @pytest.mark.sampled(60)
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_a_row_is_saved(row, sweep):
     dtype = usual_dtype(row)
     differentiates = sweep and bool(row.order) and dtype.startswith("float")
-    assert compare(row, row.samples[0], dtype, True, differentiates)
+    assert compare(row, row.samples[0], dtype, row.name not in FIXED, differentiates) != (row.name in REFUSED)
     for sample in row.samples[1:] if sweep else ():
         compare(row, sample, dtype, False, False)

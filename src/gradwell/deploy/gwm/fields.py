@@ -11,7 +11,7 @@ from gradwell.compiler.errors import KernelError
 T = TypeVar("T")
 
 # What our own checks and the shape rules raise for a graph that makes no sense.
-MISTAKES = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, KernelError)
+MISTAKES = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, AssertionError, KernelError)
 
 _NOUNS = {int: "an integer", bool: "true or false", str: "a string", list: "a list", dict: "an object"}
 

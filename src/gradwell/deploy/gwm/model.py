@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from gradwell.deploy.gwm.parsing import parse
 from gradwell.deploy.gwm.replay import replay
 from gradwell.deploy.model import Model
 from gradwell.graph.assumptions import concrete, is_symbolic
+from gradwell.graph.program import MOST_PLANS
 from gradwell.graph.specs import TensorSpec
 from gradwell.graph.symbols import Number, substitute
 from gradwell.nn.modules.module import Module
@@ -45,7 +48,12 @@ class SavedModel(Model):
         self.eval()
 
     def compute(self, *tensors: Tensor) -> Sequence[Tensor]:
-        return self._replay(self, tensors)
+        run, watcher = self._replay, modes.capture and modes.capture.watcher
+        with (
+            watcher.paused() if watcher else nullcontext(),
+            autocasting(None),
+        ):  # it runs no code of the user's
+            return run(self, tensors)
 
     def count_operations(self) -> Counter[str]:
         nodes = graph.walk(parse(json.loads(self._document)).nodes)
@@ -118,19 +126,18 @@ def _computation(saved: graph.Graph) -> Compute:
     """A capture's guards would walk the graph at every call, and they don't look into our own closures."""
 
     def require_fit(sizes: tuple[Any, ...]) -> None:
-        if is_symbolic(sizes):
-            return
-        named = dict(zip(saved.sizes, sizes))
+        if not is_symbolic(sizes):
+            require_known_fit(sizes)
+
+    @lru_cache(MOST_PLANS)
+    def require_known_fit(sizes: tuple[int, ...]) -> None:
         try:
-            check(saved, named)
+            check(saved, dict(zip(saved.sizes, sizes)))
         except MISTAKES as error:
             values = {each.serial: size for each, size in zip(saved.sizes.values(), sizes)}
-            shapes = [
-                f"{name!r} of shape {concrete(each.shape, values)}" for name, each in saved.inputs.items()
-            ]
-            raise ValueError(
-                f"This model can't take the input {' with '.join(shapes)}: {explain(error)}"
-            ) from None
+            shapes = [f"{name!r} of shape {concrete(x.shape, values)}" for name, x in saved.inputs.items()]
+            problem = f"This model can't take the input {' with '.join(shapes)}: {explain(error)}"
+            raise ValueError(problem) from None
 
     def compute(model: Module, tensors: Sequence[Tensor]) -> list[Tensor]:
         given = dict(zip(saved.inputs.values(), tensors))
@@ -149,8 +156,6 @@ def _computation(saved: graph.Graph) -> Compute:
                 assumptions.pin(substitute(number, values))
         else:
             require_fit(sizes)
-        given |= {each.memory: _find(model, each) for each in saved.weights}
-        with autocasting(None):
-            return replay(saved, values, given)
+        return replay(saved, values, given | {each.memory: _find(model, each) for each in saved.weights})
 
     return compute

@@ -45,6 +45,7 @@ class NumberWriter:
     def __init__(self, sizes: Mapping[str, Number], examples: Mapping[str, int]) -> None:
         self.table: list[dict[str, Any]] = [{"size": name, "example": examples[name]} for name in sizes]
         self._written = {each.serial: {"number": at} for at, each in enumerate(sizes.values())}
+        self._held: list[Number] = []  # an expression keeps its serial number only while it lives
 
     def write(self, number: Any) -> Any:
         if not isinstance(number, Number):
@@ -52,6 +53,7 @@ class NumberWriter:
             return write_float(number) if isinstance(number, float) else number
         if number.serial not in self._written:
             self._written[number.serial] = self._entry_for(number)
+            self._held.append(number)
         return self._written[number.serial]
 
     def _entry_for(self, number: Number) -> Any:

@@ -199,7 +199,8 @@ _add("flip", Primitive, "T", {"dims": _INTEGERS}, needs.flip)
 
 _add(_REDUCTIONS, Reduction, "T", _REDUCING)
 _add("max min", Reduction, "T", _REDUCING, results=2)
-_add("var std p_norm", Reduction, "TN", _REDUCING)
+_add("var std", Reduction, "TN", _REDUCING, results=2)
+_add("p_norm", Reduction, "TN", _REDUCING)
 _add("logsumexp", Reduction, "TX", _REDUCING, needs.logsumexp)
 _add(
     "cumsum cumprod cummax cummin logcumsumexp",
@@ -241,9 +242,9 @@ _add("cross_entropy nll_loss", Primitive, "TTtN", _LOSS, needs.contiguous, 2)
 _add("ctc_loss", Primitive, "TTTT", {"blank": _size, "zero_infinity": _flag}, needs.ctc)
 _add("multilabel_margin", Primitive, "TT", check=needs.multilabel_margin)
 
-# NumPy computes these, and checks its own arrays.
+# NumPy computes these, and checks its own arrays. Only `rfft` also has a kernel.
 OPERATIONS["fft"] = Operation(fourier.FFT, "T", {**_FOURIER, "inverse": _flag})
-OPERATIONS["rfft"] = Operation(fourier.REAL_FFT, "T", _FOURIER)
+OPERATIONS["rfft"] = Operation(fourier.REAL_FFT, "T", _FOURIER, needs.real_transform)
 OPERATIONS["irfft"] = Operation(fourier.INVERSE_REAL_FFT, "T", {**_FOURIER, "size": _size})
 _add("det matrix_exp", OnMatrices, "T")
 _add("slogdet", OnMatrices, "T", results=2)

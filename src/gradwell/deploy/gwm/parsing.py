@@ -11,9 +11,9 @@ from gradwell.deploy.gwm import graph
 from gradwell.deploy.gwm.fields import at_node, chosen, item, record, require, shown, typed
 from gradwell.deploy.gwm.graph import Memory, View
 from gradwell.deploy.gwm.kernel_reading import SavedForm
-from gradwell.deploy.gwm.numbers import NumberReader
+from gradwell.deploy.gwm.numbers import MOST_LEAVES, NumberReader
 from gradwell.deploy.gwm.operations import OPERATIONS, Operation
-from gradwell.graph.symbols import Number, kind_of, sorts_in, symbols_in
+from gradwell.graph.symbols import Number, kind_of, sorts_in, symbols_in, terms_of
 from gradwell.ops.elementwise import Elementwise
 
 MOST_DIMENSIONS, MOST_NESTING = 64, 32
@@ -87,6 +87,8 @@ class _Parser:
     def shaped(self, given: dict[str, Any], dtype: DType | None = None) -> tuple[DType, Any, Any]:
         shape = tuple(map(self.numbers.size, typed(given["shape"], list)))
         require(len(shape) <= MOST_DIMENSIONS, f"a shape has more than {MOST_DIMENSIONS} dimensions")
+        terms = math.prod(len(terms_of(size)) or 1 for size in shape)
+        require(terms <= MOST_LEAVES, f"the product of a shape has more than {MOST_LEAVES:,} terms")
         if "strides" in given:
             strides = tuple(map(self.numbers.size, typed(given["strides"], list)))
             require(len(strides) == len(shape), "a shape and its strides differ in length")

@@ -181,3 +181,7 @@ def multilabel_margin(x: Layout, target: Layout) -> None:
     contiguous(x, target)
     _rank(2, x)
     require(target.shape == x.shape and target.dtype is dtypes.int64, f"it needs int64 targets of {x.shape}")
+
+
+def real_transform(x: Layout, **_: Any) -> None:
+    require_floats("rfft", x)
