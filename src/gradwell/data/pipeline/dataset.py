@@ -147,7 +147,7 @@ class Dataset(IterableDataset[Any]):
         patterns = [file_pattern] if isinstance(file_pattern, str | os.PathLike) else list(file_pattern)
         paths = sorted(path for each in patterns for path in glob.glob(os.fspath(each), recursive=True))
         if not paths:
-            raise FileNotFoundError(f"No file matches {' or '.join(map(os.fspath, patterns))}.")
+            raise FileNotFoundError(f"No file matches {' or '.join(map(str, patterns))}.")
         dataset = Dataset.from_tensor_slices(paths)
         return dataset.shuffle(len(paths), seed) if shuffle is None or shuffle else dataset
 

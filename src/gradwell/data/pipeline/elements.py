@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import copy
 import os
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -187,7 +188,7 @@ def row_of(column: Any, index: int) -> Any:
 
 def count_rows(columns: Any, caller: str) -> int:
     """The first size of a nest of arrays, which they must share."""
-    shapes = [each.shape if isinstance(each, np.ndarray) else () for each in leaves(columns)]
+    shapes: list[Any] = [each.shape if isinstance(each, np.ndarray) else () for each in leaves(columns)]
     if not shapes or not all(shapes) or len({shape[0] for shape in shapes}) > 1:
         raise ValueError(
             f"{caller} cuts tensors along their first dimension, so each needs one, all of the same size. "
@@ -214,4 +215,4 @@ class Columns(dict[str, Any]):
 
 def folded(name: Any) -> str:
     """What is left of a column's name when case, spaces and underscores don't count."""
-    return "_".join(str(name).casefold().replace("_", " ").split())
+    return "_".join(unicodedata.normalize("NFC", str(name)).casefold().replace("_", " ").split())

@@ -115,5 +115,6 @@ def pad_leaves(leaves: Sequence[Any], shape: Any, value: Any) -> np.ndarray:
     batch = np.empty((len(arrays), *map(max, sizes, longest)), arrays[0].dtype)
     batch.fill(_filler(value, arrays))
     for index, each in enumerate(arrays):
-        batch[(index, *map(slice, each.shape), ...)] = each
+        corner: Any = (index, *map(slice, each.shape), ...)
+        batch[corner] = each
     return batch

@@ -36,7 +36,8 @@ class DataFileError(ValueError):
 def find_files(paths: Paths) -> list[Path]:
     """Paths in their order. One that isn't a file's is a pattern, which stands for its matches, sorted."""
     found: list[Path] = []
-    for each in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        each = os.fspath(given)
         matches = [each] if os.path.exists(each) else sorted(glob.glob(each, recursive=True))
         if not matches:
             raise FileNotFoundError(f"No file matches {each}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from gradwell.data.readers.files import DataFileError, File, FileCursor, FileRea
 
 def keys_for(names: Sequence[str], where: object) -> list[str]:
     """Names in lower case and without spare spaces. Those that differ only in case keep it."""
-    tidy = [" ".join(name.split()) for name in names]
+    tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
     counts = Counter(name.lower() for name in tidy)
     keys = [name.lower() if counts[name.lower()] == 1 else name for name in tidy]
     for key, count in Counter(keys).items():

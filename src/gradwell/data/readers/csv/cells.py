@@ -14,7 +14,7 @@ with needing_extra("data", "Reading CSV files"):
     import pyarrow.compute as pc
 
 MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None")  # in any letter case
-MARKS = ".,"
+MARKS = (".", ",")
 
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _SEPARATORS = {".": f"[,{_GAPS}]", ",": f"[.{_GAPS}]"}  # of thousands, by the decimal mark

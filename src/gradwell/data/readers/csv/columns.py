@@ -108,7 +108,7 @@ class Survey:
                 (("proof" + mark, proofs[mark][0]) for mark in MARKS), key=lambda key: self.first[key].row
             )
             self._refuse(*late, f"has another decimal mark than {self._about(*early)}. {advice}, and dtypes=")
-        mark, other = ",." if proofs[","] else ".,"
+        mark, other = MARKS[::-1] if proofs[","] else MARKS
         is_open = has_semicolons and not proofs[mark]
         for column in columns:
             for each in [] if column in proofs[mark] else [other, *[mark] * is_open]:
