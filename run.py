@@ -16,7 +16,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-BENCHMARKS = ("deployment", "inference", "kernels", "matmul", "operations", "startup", "training")
+BENCHMARKS = (
+    "deployment",
+    "inference",
+    "kernels",
+    "matmul",
+    "operations",
+    "pipelines",
+    "startup",
+    "training",
+)
 
 
 def install(extras: str) -> None:

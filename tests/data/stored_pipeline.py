@@ -26,8 +26,9 @@ def count():
 
 
 def every_stage(folder):
-    (folder / "table.csv").write_bytes(b"x,name\n" + b"".join(b"%d,n%d\n" % (x, x) for x in range(9)))
-    (folder / "lines.txt").write_bytes(b"".join(b"line %d\r\n" % x for x in range(9)))
+    if not (folder / "table.csv").exists():
+        (folder / "table.csv").write_bytes(b"x,name\n" + b"".join(b"%d,n%d\n" % (x, x) for x in range(9)))
+        (folder / "lines.txt").write_bytes(b"".join(b"line %d\r\n" % x for x in range(9)))
     parts = {
         "rows": Dataset.from_tensor_slices([*range(10)]).shuffle(4, seed=1).skip(1).batch(4).unbatch(),
         "inner": Dataset.range(5).interleave(few, 2, 2, 2).map(jitter, 2),

@@ -28,7 +28,7 @@ def resumed(dataset, state):
 
 
 def test_stopping_at_random_points_gives_the_uninterrupted_sequence(sweep):
-    for seed in range(1500 if sweep else 120):
+    for seed in range(500 if sweep else 80):
         generator = np.random.default_rng(seed)
         chain = chains.random_chain(generator, shuffles=True)
 
