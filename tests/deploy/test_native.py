@@ -15,8 +15,10 @@ from gradwell.compiler.backend.entry import Outcome
 from gradwell.deploy import ExportError
 from gradwell.deploy.freezing import freeze
 from gradwell.deploy.native import building
+from gradwell.deploy.native.decisions import Choice
 from gradwell.deploy.native.header import header_text, identifier_for
 from gradwell.deploy.native.valid_sizes import ValidSizes
+from gradwell.graph.symbols import substitute
 from gradwell.runtime.targets import use_target
 from tests.deploy.elsewhere import needs, run
 from tests.deploy.libraries import SUFFIX, WIDTHS, Guarded, Library, spec
@@ -81,6 +83,33 @@ def test_images_of_any_size_and_with_infinities(folder):
     assert np.isfinite(library(x)[0]).all()
     check(library, model, x)
     assert library.workspace_bytes(1, 3, 9) == library.workspace_bytes(1, 9, 2) == -1
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (lambda x: F.max_pool2d(x, 2, padding=1), (1, 2, "height", "width")),
+        (lambda x: F.adaptive_avg_pool2d(x, 1), (1, 2, "height", "width")),
+        (lambda x: F.conv_transpose2d(x, gw.ones(2, 2, 4, 4), stride=2), (1, 2, "height", "width")),
+        (lambda x: x.var(0, correction=0.5) + x.diagonal().sum(), ("height", "width")),
+        (lambda x: x[:, 20:].T.contiguous(), ("height", "width")),
+    ],
+)
+def test_an_operations_own_choices_limit_no_sizes(model, shape):
+    frozen = freeze(model, [spec(*shape)])
+    trees = ValidSizes(frozen).trees
+    for sizes in [(1, 1), (300, 1), (2, 300), (300, 300)]:
+        values = {size.serial: value for size, value in zip(frozen.sizes.values(), sizes)}
+        for tree in trees:
+            while isinstance(tree, Choice):
+                tree = tree.then if substitute(tree.condition, values) else tree.otherwise
+            assert tree.value, sizes
+
+
+def test_a_search_in_a_sequence_of_any_length(folder):
+    library = Library(gw.searchsorted, [spec("n"), spec(9)], folder)
+    for n in (1, 2, 64, 1000):
+        check(library, gw.searchsorted, np.sort(normal(n)), normal(9))
 
 
 def test_rows_that_share_a_kernel_at_any_length(folder):
@@ -291,10 +320,10 @@ def test_a_name_that_the_model_fixes_is_refused(tmp_path):
         gw.deploy.export(lambda x: gw.stack(x.unbind(0)[::-1]), [spec("n", 3)], tmp_path / f"a{SUFFIX}")
 
 
-def test_a_library_that_cannot_be_written_leaves_no_header(mlp, tmp_path):
-    (path := tmp_path / mlp[1].path.name).mkdir()
+def test_a_library_that_cannot_be_written_leaves_no_header(tmp_path):
+    (path := tmp_path / f"libmodel{SUFFIX}").mkdir()
     with pytest.raises(OSError, match="libmodel"):
-        gw.deploy.export(mlp[0], CASES["mlp"].specs(), path)
+        gw.deploy.export(gw.relu, [spec("n")], path)
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -344,7 +373,7 @@ def test_no_name_becomes_code_in_the_header(compiler, standard, tmp_path):
     )
 
 
-def test_a_file_of_any_name_gets_functions_that_c_can_call(mlp, tmp_path):
-    gw.deploy.export(mlp[0], CASES["mlp"].specs(), path := tmp_path / f"lib my@model-2{SUFFIX}")
+def test_a_file_of_any_name_gets_functions_that_c_can_call(tmp_path):
+    gw.deploy.export(gw.relu, [spec("n")], path := tmp_path / f"lib my@model-2{SUFFIX}")
     assert "my_model_2_run(" in (tmp_path / " my@model-2.h").read_text()
     assert ctypes.CDLL(str(path)).my_model_2_workspace_bytes(ctypes.c_int64(1)) > 0

@@ -1,6 +1,7 @@
 """Every row of the operations table, as native code with named sizes, against the same row run eagerly."""
 
 import functools
+import re
 
 import pytest
 
@@ -46,14 +47,15 @@ def compare(library, row, sample):
 
 
 def export(row, sample, named, folder):
-    """None if the export is refused. Equal sizes share a name."""
+    """None if the export is refused, which it may be only for these reasons. Equal sizes share a name."""
     operands = make_operands(gw, row, sample, usual_dtype(row))
     specs = [gw.TensorSpec([f"n{n}" if n in named else n for n in x.shape], x.dtype) for x in operands]
     model = functools.partial(lambda call, *tensors: call(gw, *tensors), row.call)
     try:
         return Library(model, specs, folder, example_sizes={f"n{n}": n for n in named})
     except (gw.deploy.ExportError, gw.CaptureError) as error:
-        print("REFUSED", row.name, str(error)[-170:].replace("\n", " "))
+        assert re.search("returns tensors|works only if the size|depends on data, and a graph", str(error))
+        print("REFUSED", row.name, str(error)[-170:])
         return None
 
 

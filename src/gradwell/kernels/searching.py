@@ -15,13 +15,15 @@ def search_rows(
     rows: int,
     length: int,
     count: int,
-    steps: int,
     right: bool,
 ) -> None:
     """For each of a row's `count` values, how many of its `length` sorted elements go before that value.
 
-    Every search takes `steps` halvings, so that none branches. A NaN goes last.
+    Every search takes as many halvings as the longest, so that none branches. A NaN goes last.
     """
+    steps = 0
+    while length >> steps > 0:
+        steps += 1
     for row, block in tasks(rows, ceil_div(count, _BLOCK), cost=min(count, _BLOCK) * (2 * steps + 1)):
         sequence = sequences + row * length
         for i in lanes(row * count + block * _BLOCK, row * count + min((block + 1) * _BLOCK, count)):

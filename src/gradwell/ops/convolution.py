@@ -73,7 +73,7 @@ def _output_layout(input: Layout, weight: Layout, bias: Layout | None, *, slidin
             f"conv2d: the filters span {reach}, which is more than the padded input's {padded}."
         )
     sizes = [(size - span) // step + 1 for size, span, step in zip(padded, reach, sliding.stride)]
-    covered = [span + (step if size > 1 else 0) for size, span, step in zip(sizes, reach, sliding.stride)]
+    covered = [span + step * (size > 1) for size, span, step in zip(sizes, reach, sliding.stride)]
     if math.prod(covered) > _MOST_PIXELS_IN_A_STEP or max(sliding.padding) > _MOST_PADDING:
         raise NotImplementedError(
             f"conv2d: filters that span {reach}, with stride {sliding.stride} and padding "

@@ -23,6 +23,7 @@ from gradwell.core.primitive import Derivative, Primitive
 from gradwell.core.shapes import broadcast, channels_last, coalesce, memory_order, padded
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided, Uniform, elementwise
+from gradwell.kernels.extremes import least
 from gradwell.kernels.half_floats import CODECS
 from gradwell.ops.attach import attach
 from gradwell.runtime.kernel import Const, Late
@@ -171,10 +172,10 @@ def launch_elementwise(
     sizes, *strides = (tuple(each[dim] for dim in order) for each in (sizes, *strides))
     shape = padded(sizes, 1, _DIMENSIONS)
     if inner == (crossed, len(sizes) - 1):
-        rows, columns = map(min, shape[-2:], _CROSSED_BLOCK)
+        rows, columns = map(least, shape[-2:], _CROSSED_BLOCK)
     else:
-        columns = min(shape[-1], _BLOCK_ELEMENTS // (_SHORT_ROW if inner else 1))
-        rows = min(shape[-2], _BLOCK_ELEMENTS // columns)
+        columns = least(shape[-1], _BLOCK_ELEMENTS // (_SHORT_ROW if inner else 1))
+        rows = least(shape[-2], _BLOCK_ELEMENTS // columns)
     remaining = iter(strides)
 
     def describe(operand: Any, dtype: DType) -> Strided | Uniform:

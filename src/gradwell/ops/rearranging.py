@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from gradwell.core import dtypes, shapes
@@ -27,6 +27,7 @@ from gradwell.core.shapes import (
     wrap_dims,
 )
 from gradwell.core.tensor import Tensor
+from gradwell.kernels.extremes import least
 from gradwell.ops.attach import aliases, deliver, method, numpy_keywords
 from gradwell.ops.checks import require_tensors
 from gradwell.ops.copying import launch_copy
@@ -160,7 +161,7 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
 def _diagonal_layout(x: Layout, *, dims: Ints) -> Layout:
     others = [dim for dim in range(x.ndim) if dim not in dims]
     return x.viewed(
-        [*(x.shape[dim] for dim in others), min(x.shape[dim] for dim in dims)],
+        [*(x.shape[dim] for dim in others), reduce(least, [x.shape[dim] for dim in dims])],
         [*(x.strides[dim] for dim in others), sum(x.strides[dim] for dim in dims)],
     )
 

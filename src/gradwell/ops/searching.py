@@ -38,14 +38,7 @@ def _places_layout(sequence: Layout, values: Layout, *, right: bool, dtype: DTyp
 def _search_launch(sequence: Layout, values: Layout, out: Layout, *, right: bool, dtype: DType) -> Launch:
     rows, length = math.prod(sequence.shape[:-1]), sequence.shape[-1]
     return search_rows.prepare(
-        sequence.buffer,
-        values.buffer,
-        out.buffer,
-        rows,
-        length,
-        values.numel // rows,
-        length.bit_length(),
-        right,
+        sequence.buffer, values.buffer, out.buffer, rows, length, values.numel // rows, right
     )
 
 

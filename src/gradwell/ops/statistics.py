@@ -14,7 +14,7 @@ from gradwell.core.dispatch import apply
 from gradwell.core.dtypes import DType, as_dtype
 from gradwell.core.layout import Layout
 from gradwell.core.notices import warn
-from gradwell.core.shapes import Dims
+from gradwell.core.shapes import Dims, Symbolic
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.reduction import (
     Fold,
@@ -135,7 +135,8 @@ def _spread_and_mean(
         raise TypeError(f"{primitive.name}: give `unbiased` or `correction`, and not both.")
     dim = dim_key(dim)
     results = apply(primitive, (input, float(correction)), (dim, keepdim, None))
-    if (count := reduced_count(input._layout.shape, dim)) <= correction:
+    count = reduced_count(input._layout.shape, dim)
+    if not isinstance(count, Symbolic) and count <= correction:  # a warning mustn't limit a graph's sizes
         warn(
             f"{primitive.name}(): degrees of freedom is <= 0: the correction {correction} should be "
             f"less than the number of elements that are reduced, {count}."

@@ -6,7 +6,7 @@ Start at `building.py`. The modules come in this order:
 |---|---|
 | Python that runs on named sizes | `facts`, `decisions` |
 | Which sizes are valid, and each node's calls | `valid_sizes`, `calls` |
-| Memory | `weights`, `arena`, `scratch` |
+| Memory | `weights`, `arena`, `scratch`, `workspace` |
 | Code | `kernels`, `table`, `arithmetic`, `header` |
 | The file | `machines`, `objects`, `routines`, `linking` |
 """

@@ -63,12 +63,12 @@ def build(frozen: Frozen, valid: ValidSizes, name: str, machine: Machine) -> Lib
 
     buffers = [each.memory for each in (*body.inputs, *body.outputs) if isinstance(each, ir.Buffer)]
     outputs = buffers[len(body.inputs) :]
-    arena = plan_arena(nodes, outputs[::-1], {*buffers[: len(body.inputs)], *weights.offsets})
+    arena = plan_arena(nodes, outputs, {*buffers[: len(body.inputs)], *weights.offsets})
     writer = TableWriter(buffers, list(frozen.sizes.values()), kernels, add_kernel)
     limit = (1 << min(machine.pointer_bits - 1, _ADDRESS_BITS)) - 1
     writer.measure(valid.trees, arena.size, scratch_trees(calls, kernels, planner), limit)
     writer.check_pointers()
-    writer.run(nodes, calls, arena, weights)
+    writer.run(nodes, calls, outputs, arena, weights)
 
     driver = ExportedKernel(planner.variant_of(_DRIVER, Arguments(_DRIVER_ARGUMENTS)), (), [machine.plainest])
     entry = Entry(

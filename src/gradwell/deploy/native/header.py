@@ -60,9 +60,9 @@ def header_text(frozen: Frozen, valid: ValidSizes, name: str, machine_name: str)
         note = ", as pairs of parts" if dtype.is_complex else _NOTES.get(dtype.name, "")
         lines.append(f"{'Input' if at < count else 'Output'} {word}: [{shape}] of {dtype.name}{note}.")
     lines += [f"{word} is the model's {_quoted(text)}." for word, text in zip(words, given) if word != text]
-    lines += ["", "Buffers are row-major, need only their type's alignment, and must not overlap."]
+    lines += ["", "Buffers are row-major, and need only their type's alignment. Only inputs may overlap."]
     if frozen.sizes:
-        lines.append("Each size is at least 1.")
+        lines.append("Each size is at least 1. Expressions in the sizes are Python's.")
         lines += [f"Sizes are refused if {case}." for case in valid.described(name_of)]
 
     sizes = [f"int64_t {word}" for word in size_words.values()]

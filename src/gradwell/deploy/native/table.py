@@ -58,7 +58,7 @@ class TableWriter(Assembler):
         self._buffers, self._sizes = buffers, [self._define(size) for size in sizes]
         self._workspace, self._scratch = self.new_register(), self.new_register()
         self._starts: dict[ir.Buffer, Any] = {}  # of the memories in the arena
-        self._calls: Mapping[ir.Node, Tree[Calls]] = {}
+        self._calls: Mapping[ir.Apply, Tree[Calls]] = {}
         self._number_kernels()
 
     def finished(self) -> np.ndarray[Any, Any]:
@@ -101,11 +101,15 @@ class TableWriter(Assembler):
         self._require_aligned(self._workspace, ALIGNMENT)
 
     def run(
-        self, nodes: list[ir.Node], calls: Mapping[ir.Node, Tree[Calls]], arena: Arena, weights: Weights
+        self,
+        nodes: list[ir.Node],
+        calls: Mapping[ir.Apply, Tree[Calls]],
+        outputs: Sequence[ir.Buffer],
+        arena: Arena,
+        weights: Weights,
     ) -> None:
-        outputs = [self.places[buffer] for buffer in self._buffers[::-1]]
         for memory, (output, start) in arena.places.items():
-            self.places[memory] = (self._workspace, 0) if output is None else outputs[output]
+            self.places[memory] = (self._workspace, 0) if output is None else self.places[outputs[output]]
             self._starts[memory] = start
         self.places.update({buffer: (Register.WEIGHTS, at) for buffer, at in weights.offsets.items()})
         self._calls = calls

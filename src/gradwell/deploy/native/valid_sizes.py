@@ -34,6 +34,9 @@ class ValidSizes:
                 name = getattr(arguments[0], "name", "an operation")
                 raise ExportError(f"`{name}` {error}. Give that dimension a fixed size.") from None
             self._add(mapped(tree, lambda holds, _: holds, bool))
+        made = (each for node in ir.walk(frozen.body.nodes) for each in ir.results_of(node))
+        for layout in dict.fromkeys(each.layout for each in made if isinstance(each, ir.Buffer)):
+            self._require(layout.numel <= layout.span)  # strides were chosen for sizes in general
         for name, size in frozen.sizes.items():
             if (ends := self.facts.range(size))[0] == ends[1]:
                 raise ExportError(
