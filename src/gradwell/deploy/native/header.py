@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 from gradwell.compiler.backend.entry import ALIGNMENT, Outcome
 from gradwell.core.dtypes import DType
@@ -55,7 +56,8 @@ def header_text(frozen: Frozen, valid: ValidSizes, name: str, machine_name: str)
         f"A model for {machine_name}, exported by Gradwell. It needs no runtime, and allocates nothing.",
         "",
     ]
-    for at, (word, buffer) in enumerate(zip(words, (*frozen.body.inputs, *frozen.body.outputs))):
+    tensors: list[Any] = [*frozen.body.inputs, *frozen.body.outputs]
+    for at, (word, buffer) in enumerate(zip(words, tensors)):
         dtype, shape = buffer.layout.dtype, ", ".join(spell(size, name_of) for size in buffer.layout.shape)
         note = ", as pairs of parts" if dtype.is_complex else _NOTES.get(dtype.name, "")
         lines.append(f"{'Input' if at < count else 'Output'} {word}: [{shape}] of {dtype.name}{note}.")

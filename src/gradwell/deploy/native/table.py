@@ -52,7 +52,7 @@ class TableWriter(Assembler):
     ) -> None:
         super().__init__({}, _unused, _unused)
         self._kernels, self._add_kernel = kernels, add_kernel
-        self.register_count = self.most_registers = Register.ARGUMENTS
+        self.register_count = self.most_registers = int(Register.ARGUMENTS)
         self.most_slots = 0
         self.places = {buffer: (self.new_register(), 0) for buffer in buffers}
         self._buffers, self._sizes = buffers, [self._define(size) for size in sizes]

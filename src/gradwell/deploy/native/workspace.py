@@ -39,13 +39,13 @@ def scratch_trees(
         return peak
 
     trees = [_flattened(mapped(tree, partial(bound_of, node), identity)) for node, tree in calls.items()]
-    fixed = [tree.value for tree in trees if _is_fixed(tree)]
-    varying = {_key_of(tree): tree for tree in trees if not _is_fixed(tree)}
+    fixed = [bound for bound in map(_fixed_bound, trees) if bound is not None]
+    varying = {_key_of(tree): tree for tree in trees if _fixed_bound(tree) is None}
     return [Leaf(max(fixed, default=0), Facts()), *varying.values()]
 
 
-def _is_fixed(tree: Tree[Any]) -> bool:
-    return isinstance(tree, Leaf) and type(tree.value) is int
+def _fixed_bound(tree: Tree[Any]) -> int | None:
+    return tree.value if isinstance(tree, Leaf) and type(tree.value) is int else None
 
 
 def _flattened(tree: Tree[Any]) -> Tree[Any]:
@@ -53,8 +53,9 @@ def _flattened(tree: Tree[Any]) -> Tree[Any]:
     if isinstance(tree, Leaf):
         return tree
     then, otherwise = _flattened(tree.then), _flattened(tree.otherwise)
-    if _is_fixed(then) and _is_fixed(otherwise):
-        return max(then, otherwise, key=lambda leaf: leaf.value)
+    first, second = _fixed_bound(then), _fixed_bound(otherwise)
+    if first is not None and second is not None:
+        return then if first > second else otherwise
     return Choice(tree.condition, then, otherwise)
 
 
