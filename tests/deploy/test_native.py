@@ -377,3 +377,22 @@ def test_a_file_of_any_name_gets_functions_that_c_can_call(tmp_path):
     gw.deploy.export(gw.relu, [spec("n")], path := tmp_path / f"lib my@model-2{SUFFIX}")
     assert "my_model_2_run(" in (tmp_path / " my@model-2.h").read_text()
     assert ctypes.CDLL(str(path)).my_model_2_workspace_bytes(ctypes.c_int64(1)) > 0
+
+
+# Other sources
+
+
+def test_a_saved_graph_with_a_users_kernel_exports_as_its_model_does(folder):
+    case = CASES["kernel"]
+    gw.deploy.export(model := case.model(), case.specs(), folder / "saved.gwm")
+    loaded = gw.deploy.load(folder / "saved.gwm")
+    check(Library(loaded, loaded.inputs, folder), model, *case.inputs(7))
+
+
+def test_a_gradient_through_a_users_kernel(folder):
+    def total(x):
+        wrap(x, out := gw.empty_like(x))
+        return (out * x).sum()
+
+    library = Library(gw.func.grad(total), [spec("n")], folder, list(WIDTHS)[-1])
+    check(library, gw.func.grad(total), normal(21))

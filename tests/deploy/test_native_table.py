@@ -55,11 +55,10 @@ def export(row, sample, named, folder):
         return Library(model, specs, folder, example_sizes={f"n{n}": n for n in named})
     except (gw.deploy.ExportError, gw.CaptureError) as error:
         assert re.search("returns tensors|works only if the size|depends on data, and a graph", str(error))
-        print("REFUSED", row.name, str(error)[-170:])
         return None
 
 
-@pytest.mark.sampled(60)
+@pytest.mark.sampled(90)
 @pytest.mark.parametrize("names", ["first", "all"])
 @pytest.mark.parametrize(
     "row", [row for row in all_rows() if row.name not in DATA_SIZED], ids=lambda row: row.name

@@ -149,6 +149,9 @@ class Number(Symbolic):
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def __bool__(self) -> bool:
         truth = self if self.stands_for is bool else self != 0
         if not isinstance(truth, Number):

@@ -139,6 +139,7 @@ def by_sifting(key: Key, unsigned: Type, length: int, count: int, order: Buffer)
                 keys[filled], positions[filled] = glanced[i], first + i
                 filled += int64((first < room) | (glanced[i] < bar))
         if filled >= room or first + size == length:
+            filled = min(filled, room + _GLANCE)  # tells an export how large it can be
             by_digits(lambda i: keys[i], unsigned, filled, count, order)
             for i in range(count):
                 best[i], order[i] = keys[order[i]], positions[order[i]]

@@ -308,7 +308,8 @@ def adaptive_max_pool1d(input: Tensor, output_size: OutputSizes, return_indices:
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSizes) -> Tensor:
     """Average pooling with windows chosen to give `output_size`, in which None keeps a size."""
     name = "adaptive_avg_pool2d"
-    suits_kernel = input.ndim <= 4 and 0 < math.prod(input.shape[-2:]) <= _SMALL_PLANE
+    plane = math.prod(input.shape[-2:])
+    suits_kernel = input.ndim <= 4 and type(plane) is int and 0 < plane <= _SMALL_PLANE  # it may be named
     if output_size in (1, (1, 1), [1, 1]) and not suits_kernel:
         return input.mean((-2, -1), keepdim=True)
     axes = adaptive_axes(name, input, 2, output_size, averages=True)
