@@ -42,7 +42,8 @@ class ScriptFunction(CapturedFunction):
 
     def __init__(self, function: Callable[..., Any], example: Outline | None) -> None:
         super().__init__(function, None, is_strict=True)
-        self._example, self._called_with = example, None
+        self._example = example
+        self._called_with: Outline | None = None
 
     def _capture(self, cache: GraphCache, call: Call) -> bool:
         self._called_with = _outline(call.args, call.kwargs)

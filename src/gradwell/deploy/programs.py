@@ -36,7 +36,7 @@ class Programs:
     def __init__(self, model: Model) -> None:
         modules, self._specs = list(model.modules()), named_specs(model, model.inputs)
         tables = [table for each in modules for table in (each._parameters, each._buffers)]
-        self._weights = [
+        self._weights: list[tuple[Any, ...]] = [
             (table, name, x, x._counter.version, x._address, x._layout, x._requires_grad)
             for table, name, x in _members(tables)
         ]
@@ -50,7 +50,7 @@ class Programs:
     def is_current(self) -> bool:
         for table, name, weight, version, address, layout, requires_grad in self._weights:
             if not (
-                table.get(name) is weight
+                weight is table.get(name)
                 and weight._counter.version == version
                 and weight._address == address
                 and weight._layout is layout

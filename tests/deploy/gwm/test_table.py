@@ -48,13 +48,19 @@ def gradients(function, operands):
 # Three give Python's values, and one updates running statistics.
 REFUSED = {"equal", "contains", "broadcast_shapes", "batch_norm_training"}
 FIXED = {"conv2d dilated"}  # its filter is larger than its input, for sizes in general
+# No file holds what stops their gradients: `detach`, `no_grad`, or a view that leaves its source.
+CUT_OFF = {
+    *(f"{name} weight" for name in ("mse_loss", "l1_loss", "huber_loss", "binary_cross_entropy")),
+    *(f"binary_cross_entropy_with_logits {name}" for name in ("weight", "pos_weight")),
+    *("batch_norm_evaluation", "embedding_max_norm", "as_strided_overlap"),
+}
 
 
 @pytest.mark.sampled(60)
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_a_row_is_saved(row, sweep):
     dtype = usual_dtype(row)
-    differentiates = sweep and bool(row.order) and dtype.startswith("float")
+    differentiates = sweep and bool(row.order) and dtype.startswith("float") and row.name not in CUT_OFF
     assert compare(row, row.samples[0], dtype, row.name not in FIXED, differentiates) != (row.name in REFUSED)
     for sample in row.samples[1:] if sweep else ():
         compare(row, sample, dtype, False, False)

@@ -91,7 +91,7 @@ class _Checker:
         operation, primitive = node.operation, node.operation.primitive
         operands, results = (
             list(map(self.operand, node.operands)),
-            [m and self.memory(m) for m in node.results],
+            [self.memory(each) if each else None for each in node.results],
         )
         targets = (self.operand(node.target),) if node.target else ()
         given = {name: concrete(value, self.values) for name, value in node.parameters.items()}

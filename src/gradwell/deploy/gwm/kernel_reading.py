@@ -241,7 +241,9 @@ class _Guarding(Copier):
                 if not self.keeps_rules:
                     return self.all(values)
             case ir.Locate(start=start, indices=indices, shape=shape, strides=strides):
-                return [builder.locate(self[start], *map(self.all, (indices, shape, strides)), checked=True)]
+                return [
+                    builder.locate(self[start], self.all(indices), self.all(shape), self.all(strides), True)
+                ]
             case ir.Check(condition=condition, exception=exception, message=message, values=values):
                 builder.check(self[condition], exception, message, self.all(values))
                 return ()

@@ -92,7 +92,7 @@ def _tensor(weight: graph.Weight, array: np.ndarray) -> Tensor:
     return tensor
 
 
-def _attach(module: Module, weight: graph.Weight, tensor: Tensor) -> None:
+def _attach(module: Any, weight: graph.Weight, tensor: Tensor) -> None:
     """It goes straight into the tables, since a name may also be that of a method."""
     *path, name = weight.name.split(".")
     for part in path:
@@ -105,7 +105,7 @@ def _attach(module: Module, weight: graph.Weight, tensor: Tensor) -> None:
         module._non_persistent_buffers_set.add(name)
 
 
-def _find(module: Module, weight: graph.Weight) -> Tensor:
+def _find(module: Any, weight: graph.Weight) -> Tensor:
     *path, name = weight.name.split(".")
     for part in path:
         module = module._modules[part]

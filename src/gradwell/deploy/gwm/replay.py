@@ -112,7 +112,9 @@ class _Machine:
         if isinstance(primitive, Elementwise) and first and first.dtype is not get_default_dtype():
             operands[primitive.conditions :] = _promoted(operands[primitive.conditions :], first.dtype)
         given = {name: concrete(value, self.values) for name, value in node.parameters.items()}
-        parameters = operation.arguments(given, first and first.layout(self.values), self.is_differentiated)
+        parameters = operation.arguments(
+            given, first.layout(self.values) if first else None, self.is_differentiated
+        )
         results = apply(primitive, operands, parameters, into)
         for memory, tensor in zip(node.results, results if isinstance(results, tuple) else (results,)):
             if memory:

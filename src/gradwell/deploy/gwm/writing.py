@@ -163,7 +163,7 @@ class _Writer:
     def apply(self, node: ir.Apply) -> dict[str, Any]:
         require(node.primitive in _NAMES, "the format has no such operation")
         operation = OPERATIONS[name := _NAMES[node.primitive]]
-        written = {"do": name, "operands": list(map(self.operand, node.operands))}
+        written: dict[str, Any] = {"do": name, "operands": list(map(self.operand, node.operands))}
         if operation.parameters:
             keywords = node.primitive.keywords(node.parameters)
             written["parameters"] = {key: self.parameter(keywords[key]) for key in operation.parameters}
