@@ -54,6 +54,7 @@ def _run(case, folder):
         ("gru", "gru_batchwise"),
         ("einsum", "einsum_batch_matmul"),
         ("scatternd", "scatternd_max"),
+        ("dft", "dft_axis"),
         ("slice", "slice_neg_steps"),
         ("logsoftmax", "logsoftmax_small_log_probability_float32_axis_1"),
     ],

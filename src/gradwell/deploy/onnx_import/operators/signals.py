@@ -11,8 +11,8 @@ from gradwell.ops.reinterpreting import as_complex
 @operator("DFT")
 def dft(x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: Flag, onesided: Flag) -> Tensor:
     dim, is_real = wrap_dim(axis, x.ndim), x.shape[-1] == 1
-    parts = x.float() if x.dtype.is_half else x
-    signal = parts.squeeze(-1) if is_real else as_complex(parts)
+    # In float32, the bins that a real signal's symmetry makes 0 would be further from it than ONNX allows.
+    signal = x.double().squeeze(-1) if is_real else as_complex(x.float() if x.dtype.is_half else x)
     transform = [[fft.fft, fft.ifft], [fft.rfft, fft.irfft]][onesided][inverse]
     result = transform(signal, length, dim)
     return (ops.view_as_real(result) if result.is_complex() else result.unsqueeze(-1)).to(x.dtype)
