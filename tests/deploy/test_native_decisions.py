@@ -1,5 +1,6 @@
 """What an export works out about named sizes holds for every size: its decisions, scratch and memory plan."""
 
+import math
 import operator
 import random
 
@@ -12,7 +13,7 @@ from gradwell.compiler.target import AVX2
 from gradwell.compiler.types import uint8
 from gradwell.deploy.freezing import freeze
 from gradwell.deploy.native.arena import plan_arena
-from gradwell.deploy.native.decisions import Choice, Undecidable, explore, leaves_of
+from gradwell.deploy.native.decisions import Choice, Undecidable, explore, leaves_of, mapped
 from gradwell.deploy.native.facts import Facts
 from gradwell.deploy.native.scratch import ScratchBound, interval_of
 from gradwell.graph import ir
@@ -28,6 +29,12 @@ POINTS = [(a, b) for a in (*range(1, 14), 40, 1000) for b in (*range(1, 8), 33, 
 
 def at(number, a, b):
     return substitute(number, {A.serial: a, B.serial: b})
+
+
+def leaf_for(tree, point):
+    while isinstance(tree, Choice):
+        tree = tree.then if at(tree.condition, *point) else tree.otherwise
+    return tree
 
 
 def random_integer(generator, depth):
@@ -61,14 +68,19 @@ def test_a_tree_gives_what_the_code_gives_for_plain_sizes(sweep):
                 answers, value = builder(*point)
             except ZeroDivisionError:
                 continue
-            leaf = tree
-            while isinstance(leaf, Choice):
-                leaf = leaf.then if at(leaf.condition, *point) else leaf.otherwise
+            leaf = leaf_for(tree, point)
             low, high = leaf.facts.range(leaf.value[1])
             assert (leaf.value[0], at(leaf.value[1], *point)) == (answers, value), (seed, point)
             assert low <= value <= high, (seed, point)
             compared += 1
     assert compared > 2000
+
+
+def test_a_choice_that_changes_nothing_goes_with_its_facts():
+    tree = explore(lambda: (bool(A < 5), bool(B < 3)), Assumptions(), Facts())
+    merged = mapped(tree, lambda answers, _: answers[1], bool)
+    found = [(leaf.facts.range(A), leaf.facts.range(B)) for leaf in leaves_of(merged)]
+    assert found == [((1, math.inf), (1, 2)), ((1, math.inf), (3, math.inf))]
 
 
 def test_paths_that_no_sizes_take_are_left_out():

@@ -42,6 +42,7 @@ class Choice(Generic[T]):
     condition: Number
     then: Tree[T]
     otherwise: Tree[T]
+    facts: Facts  # before it is made
 
 
 Tree = Leaf[T] | Choice[T]
@@ -67,8 +68,8 @@ def explore(run: Callable[[], T], assumptions: Assumptions, facts: Facts) -> Tre
         finally:
             modes.capture = outer
         tree: Tree[T] = Leaf(value, path.facts)
-        for condition, otherwise in reversed(path.forks):
-            tree = Choice(condition, tree, explored(otherwise))
+        for condition, before, otherwise in reversed(path.forks):
+            tree = Choice(condition, tree, explored(otherwise), before)
         return tree
 
     tree = explored(facts)
@@ -82,7 +83,7 @@ class _Path:
 
     def __init__(self, assumptions: Assumptions, general: Facts, facts: Facts) -> None:
         self._assumptions, self._general, self.facts = assumptions, general, facts
-        self.forks: list[tuple[Number, Facts]] = []
+        self.forks: list[tuple[Number, Facts, Facts]] = []
 
     def decide(self, truth: Any, asker: FrameType | None) -> bool:
         if not isinstance(truth := self._assumptions.simplified(truth), Number):
@@ -96,7 +97,7 @@ class _Path:
             return answer
         then, otherwise = self.facts.assuming(truth, True), self.facts.assuming(truth, False)
         if then and otherwise:
-            self.forks.append((truth, otherwise))
+            self.forks.append((truth, self.facts, otherwise))
         if not (facts := then or otherwise):
             raise ArithmeticError("No sizes come this way.")
         self.facts = facts
@@ -130,7 +131,18 @@ def mapped(tree: Tree[T], change: Callable[[T, Facts], U], key: Callable[[U], Ha
             return Leaf(value, tree.facts), None if value is None else key(value)
         (then, first), (otherwise, second) = visit(tree.then), visit(tree.otherwise)
         if first == second:
-            return then, first
-        return Choice(tree.condition, then, otherwise), (tree.condition.serial, first, second)
+            return _knowing(then, tree.facts), first
+        return Choice(tree.condition, then, otherwise, tree.facts), (tree.condition.serial, first, second)
 
     return visit(tree)[0]
+
+
+def _knowing(tree: Tree[T], facts: Facts) -> Tree[T]:
+    """The tree with no facts but these and its own answers, now that more sizes come to it."""
+    if isinstance(tree, Leaf):
+        return Leaf(tree.value, facts)
+    then, otherwise = (
+        _knowing(side, facts.assuming(tree.condition, side is tree.then) or facts)
+        for side in (tree.then, tree.otherwise)
+    )
+    return Choice(tree.condition, then, otherwise, facts)

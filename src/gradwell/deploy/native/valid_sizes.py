@@ -47,7 +47,7 @@ class ValidSizes:
     def _require(self, truth: Any) -> None:
         if facts := self.facts.assuming(truth, True):
             if self.facts.answer(truth) is None:
-                self._add(Choice(truth, Leaf(True, facts), Leaf(None, self.facts)))
+                self._add(Choice(truth, Leaf(True, facts), Leaf(None, self.facts), self.facts))
         else:
             raise ExportError(f"This model needs {truth!r}, and no sizes that suit the rest of it give that.")
 

@@ -56,7 +56,7 @@ def _flattened(tree: Tree[Any]) -> Tree[Any]:
     first, second = _fixed_bound(then), _fixed_bound(otherwise)
     if first is not None and second is not None:
         return then if first > second else otherwise
-    return Choice(tree.condition, then, otherwise)
+    return Choice(tree.condition, then, otherwise, tree.facts)
 
 
 def _key_of(tree: Tree[Any]) -> Any:
