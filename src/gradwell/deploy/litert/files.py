@@ -14,6 +14,7 @@ from gradwell.deploy.freezing import Frozen
 from gradwell.deploy.portable.builder import Builder
 from gradwell.deploy.portable.sizes import is_fixed
 from gradwell.deploy.portable.values import INT32, Names, Value
+from gradwell.graph import ir
 from gradwell.graph.symbols import substitute
 from gradwell.version import __version__
 
@@ -85,7 +86,7 @@ def serialize(values: list[Value], builder: Builder, frozen: Frozen) -> bytes:
         names[value] = name
         results.append(value)
 
-    graph = _Graph(_first_sizes(builder, frozen))
+    graph = _Graph(_first_sizes(frozen))
     for value in values:
         if "results" not in value.settings:
             graph.add_tensor(value, names.get(value) or fresh.new(value.name or value.op.lower()))
@@ -114,10 +115,13 @@ def serialize(values: list[Value], builder: Builder, frozen: Frozen) -> bytes:
     return writer.Output()
 
 
-def _first_sizes(builder: Builder, frozen: Frozen) -> dict[int, int]:
+def _first_sizes(frozen: Frozen) -> dict[int, int]:
     """The batch before any `resize_tensor_input`: 1 if the model allows that."""
-    assumptions, ones = builder.sizes.assumptions, {size.serial: 1 for size in frozen.sizes.values()}
-    return ones if assumptions.broken_condition(ones) is None else assumptions.values
+    ones = frozen.values_for(dict.fromkeys(frozen.sizes, 1))
+    checks = [node.condition for node in frozen.body.nodes if isinstance(node, ir.Check)]
+    if ones is None or any(substitute(each, ones) is False for each in checks):
+        return frozen.assumptions.values
+    return ones
 
 
 def _code(operator: str) -> Any:

@@ -56,14 +56,12 @@ def _over_images(operator: str, operands: list[Any], shape: Shape, is_sequence: 
     return reshape(x.builder.node(operator, operands, replaced(shape, 2), x.dtype, **named), shape)
 
 
-def _convolution(
-    operator: str, call: Call, operands: list[Any], sliding: Sliding, **named: Any
-) -> Value | None:
+def _convolution(operator: str, call: Call, operands: list[Any], sliding: Sliding, **named: Any) -> Value:
     x, weight = operands[:2]
     if x.dtype != FLOAT32:
         raise call.builder.refusal(f" in {x.dtype}")
     if not is_fixed(*weight.shape[2:], *named["pads"]):
-        return None
+        raise call.builder.refusal(" with filters of a named size")
     is_sequence = _is_sequence(weight) and same(x.shape[2], 1) and same(call.shape[2], 1)
     named |= {"kernel_shape": weight.shape[2:], "strides": sliding.stride, "dilations": sliding.dilation}
     is_sequence = is_sequence and not any(named["pads"][::2])

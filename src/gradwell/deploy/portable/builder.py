@@ -38,7 +38,6 @@ class Builder:
         self.format, self.sizes = format, sizes
         self.root = self.block = Block(None)
         self.origin = Origin("this input", None)
-        self.symbols: dict[int, Value] = {}  # of sizes and registers, by serial number
 
     def refusal(self, reason: str = "") -> ExportError:
         operation, place = self.origin
@@ -76,11 +75,9 @@ class Builder:
 
     def node(self, op: str, inputs: Sequence[Any], shape: Shape, dtype: Dtype, /, **settings: Any) -> Value:
         key = op, tuple(inputs), dtype, _key(tuple(shape)), _key(tuple(settings.items()))
-        block: Block | None = self.block
-        while block:
+        for block in self.block.outward():
             if key in block.known:
                 return block.known[key]
-            block = block.parent
         if (array := folded(op, inputs, shape, dtype, settings)) is not None:
             value = self.constant(array, name=next((each.name for each in inputs if each.name), ""))
         else:

@@ -95,9 +95,10 @@ def _resample(
     """The primitive takes channels-last images, and sees channels-first ones as a batch of planes."""
     if is_adjoint:
         return None
-    planes = call.builder.sizes.plain(call.node.operands[0].buffer.layout.shape)
-    are_planes = len(planes) == 4 and same_shape((planes[0] * planes[1], *planes[2:], 1), x.shape)
-    images = reshape(x, planes) if are_planes else transpose(x, CHANNELS_FIRST)
+    sources = [call.builder.sizes.plain(call.node.operands[0].buffer.layout.shape)]
+    sources += [x.inputs[0].shape] if x.op == "reshape" else []
+    planes = next((n for n in sources if len(n) == 4 and same_shape((n[0] * n[1], *n[2:], 1), x.shape)), None)
+    images = reshape(x, planes) if planes else transpose(x, CHANNELS_FIRST)
     mode, result = _common_mode(resizes, method), None
     if mode is not None:
         result = call.builder.format.resize(images, call.shape[1:3], mode, method[1])
@@ -105,7 +106,7 @@ def _resample(
         result = images
         for axis, resize in enumerate(resizes, 2):
             result = _resampled_along(result, axis, resize, method)
-    return reshape(result, call.shape) if are_planes else transpose(result, CHANNELS_LAST)
+    return reshape(result, call.shape) if planes else transpose(result, CHANNELS_LAST)
 
 
 def _common_mode(resizes: tuple[Resize, ...], method: Method) -> str | None:

@@ -136,9 +136,9 @@ class _Lowering:
             value = builder.parameter(self.plain(shape), self._dtype(buffer.layout.dtype), str(spec.name))
             self.stored[buffer] = Stored(value, tuple(range(value.ndim)))
             for axis, size in enumerate(shape):
-                if isinstance(size, Number) and size.serial not in builder.symbols:
+                if isinstance(size, Number) and size.serial not in builder.block.symbols:
                     dtype = builder.format.size_dtype
-                    builder.symbols[size.serial] = builder.node("size", [value], (1,), dtype, axis=axis)
+                    builder.block.symbols[size.serial] = builder.node("size", [value], (1,), dtype, axis=axis)
         self._lower_body(frozen.body)
         builder.root.results = [self._whole(buffer) for buffer in frozen.body.outputs]
         builder.origin = Origin("the conditions on this model's named sizes", None)
@@ -201,7 +201,7 @@ class _Lowering:
 
     def _define(self, target: ir.Value, value: Value) -> None:
         if isinstance(target, Number):
-            self.builder.symbols[target.serial] = value
+            self.builder.block.symbols[target.serial] = value
             return
         order = windows.dense_order(*self.plain((target.layout.shape, target.layout.strides)))
         if order is None:

@@ -68,7 +68,10 @@ def _element(builder: Builder, number: Any, dtype: Dtype) -> Value:
     if is_fixed(number):
         return builder.constant(number, dtype)
     if not number.operands:
-        return builder.symbols[number.serial].cast(dtype)
+        for block in builder.block.outward():
+            if number.serial in block.symbols:
+                return block.symbols[number.serial].cast(dtype)
+        raise builder.refusal(" in the gradient of a branch")
     operation, common = number.operation, dtype_of(builder, number, *number.operands)
     if number.terms is not None:
         terms = [

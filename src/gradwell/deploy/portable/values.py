@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,6 +38,11 @@ class Block:
     results: list[Value] = field(default_factory=list)
     checks: list[tuple[Value, str]] = field(default_factory=list)  # each is one bool, with its message
     known: dict[Any, Value] = field(default_factory=dict)  # by what they compute
+    symbols: dict[int, Value] = field(default_factory=dict)  # of sizes and registers, by serial number
+
+    def outward(self) -> Iterator[Block]:
+        yield self
+        yield from self.parent.outward() if self.parent else ()
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
