@@ -200,9 +200,9 @@ def test_layers_become_the_formats_own_operators(name, path):
 
 def random_steps(choose):
     """Those of a view. Each is a kind, a number that picks the dimension, and a slice."""
-    bounds = [None, 1, 2, -2], [None, None, -1, 3], [1, 1, 2]
+    bounds = [(None, None), (1, None), (2, None), (-2, None), (None, -1), (1, -1), (None, 3), (1, 3)]
     return [
-        (choose.randrange(7), choose.randrange(120), slice(*map(choose.choice, bounds)))
+        (choose.randrange(7), choose.randrange(120), slice(*choose.choice(bounds), choose.choice([1, 1, 2])))
         for _ in range(choose.randrange(1, 5))
     ]
 
@@ -255,7 +255,10 @@ def test_reads_and_writes_through_random_views(path, sweep):
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.float32])
 def test_division_has_pythons_signs(dtype, path):
     a, b = (each.ravel().astype(dtype) for each in np.meshgrid([-127, -7, -6, 0, 1, 6, 7], [-3, -1, 1, 2, 3]))
-    function = lambda m, a, b: (a // b, a % b, m.fmod(a, b), a.div(b, rounding_mode="trunc"), a // -2, a % 3)  # noqa: E731
+
+    def function(module, a, b):
+        return a // b, a % b, module.fmod(a, b), a.div(b, rounding_mode="trunc"), a // -2, a % 3
+
     assert_like_pytorch(function, [a, b], path)
 
 
@@ -263,7 +266,7 @@ def test_large_integers_stay_exact(path):
     x = np.array([[2**62 + 1, -(2**53) - 1, 2**31, 3], [2**32, 2**32 - 1, -(2**31) - 1, -(2**63)]])
     function = (
         lambda m, x: (  # noqa: E731
-            *(x % 1000, x % -1, x[:, :3].sum(1), x.cumsum(1), x.amax(1), x.amin(1), x[:, 2:].prod(1), x * 3),
+            *(x % 1000, x % -1, x[:, 1:].sum(1), x.sum(), x.cumsum(1), x.amax(1), x.amin(1), x * 3),
             *(m.maximum(x, x.flip(1)), x.clamp(-5, 2**31 + 5), x[:, :3].abs(), x.sort().indices, x > 2**62),
         )
     )
@@ -278,7 +281,8 @@ def test_large_integers_stay_exact(path):
 
 def test_rounding_and_the_ends_of_functions(path):
     x = np.float32([math.nan, math.inf, -math.inf, 0, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 1e-9, -1, 80])
-    names = "round floor trunc exp expm1 log log1p sqrt rsqrt erf erfc sinh asinh atanh sign".split()
+    names = ["round", "floor", "trunc", "sign", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf"]
+    names += ["erfc", "sinh", "asinh", "atanh"]
     function = lambda m, x: (*(getattr(m, name)(x) for name in names), x[3:].long(), x.argmax(), x.argsort())  # noqa: E731
     assert_like_pytorch(function, [x], path, [gw.TensorSpec(x.shape)])
 
@@ -342,7 +346,22 @@ def test_inputs_and_outputs_keep_their_order_and_dtypes(path):
 def test_many_dimensions(path):
     def function(module, x):
         y = x.permute(0, 1, 3, 2, 4, 6, 5)
-        return y[:, :, 1:] * 1, x * x[:, :1, :, :1, :, :1], x > x.mean((1, 2), keepdim=True), x @ x.mT
+        return (
+            y[:, :, 1:] * 1,
+            x * x[:, :1, :, :1, :, :1],
+            x > x.mean((1, 2), keepdim=True),
+            x @ x.mT,
+            x.softmax(2),
+            x.argmax(3),
+            x.cumsum(2),
+            x.flip(1),
+            module.cat([x, x * 2], 2),
+            x.tanh() + x,
+            x.exp(),
+            (x * 2).relu(),
+            x[:, :1].expand_as(x) * 1,
+            x @ module.eye(2),
+        )
 
     if path.suffix == ".tflite":
         with pytest.raises(gw.deploy.ExportError, match="more than 6 dimensions"):

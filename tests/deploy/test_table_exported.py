@@ -103,7 +103,7 @@ def test_fixed_sizes(row, suffix, sweep, tmp_path):
 @both_formats
 @every_row
 def test_a_named_size(row, suffix, sweep, tmp_path):
-    """The first size above 1 varies, wherever it stands. At a size that the graph rules out, the file fails."""
+    """The first size above 1 varies, wherever it stands. The file fails at one that the graph rules out."""
     dtype = usual_dtype(row)
     for sample in accepted_samples(row, dtype, sweep):
         shapes = [shape for shape in sample if not isinstance(shape, Fixed)]

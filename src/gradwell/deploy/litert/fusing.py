@@ -42,7 +42,8 @@ def _taken_in(value: Value, uses: Counter[Value]) -> Value | None:
     )
     if uses[layer] > 1 or not same_shape(layer.shape, value.shape):
         return None
-    if layer.op == "reshape" and same_shape(layer.inputs[0].shape[-1:], layer.shape[-1:]):
+    is_uniform = all(each.number is not None for each in others)
+    if layer.op == "reshape" and (is_uniform or same_shape(layer.inputs[0].shape[-1:], layer.shape[-1:])):
         layer = layer.inputs[0]
     if uses[layer] > 1 or _ACTIVATION in layer.settings:
         return None

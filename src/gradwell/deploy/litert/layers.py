@@ -35,6 +35,10 @@ def _or_zeros(x: Value, bias: Value | None, count: int) -> Value:
 def linear(x: Value, matrix: Value, bias: Value | None) -> Value | None:
     if x.dtype != FLOAT32 or matrix.op != "constant":
         return None
+    if x.ndim > 4:
+        rows = x.builder.node("reshape", [x], (math.prod(x.shape[:-1]), x.shape[-1]), x.dtype)
+        result = linear(rows, matrix, bias)
+        return result and reshape(result, (*x.shape[:-1], matrix.shape[1]))
     operands = [x, move_axis(matrix, 0, 1), _or_zeros(x, bias, matrix.shape[1])]
     shape = (*x.shape[:-1], matrix.shape[1])
     return x.builder.node("FULLY_CONNECTED", operands, shape, x.dtype, keepNumDims=x.ndim != 2)

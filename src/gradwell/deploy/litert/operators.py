@@ -5,6 +5,7 @@ An operator's settings are the fields of its options in the schema.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from gradwell.deploy.portable.rearranging import (
     expand,
     inverse,
     moves_nothing,
+    pad,
     replaced,
     reshape,
     slice_bounds,
@@ -29,8 +31,8 @@ from gradwell.deploy.portable.sizes import is_fixed, long_axes, same, same_shape
 from gradwell.deploy.portable.values import BOOL, FLOAT32, INT32, INT64, Dtype, Format, Shape, Value
 
 _FLOAT, _NARROW, _NUMBERS = (FLOAT32,), (INT32, FLOAT32), (INT32, INT64, FLOAT32)
-# The most dimensions in the operands of a kernel.
-_BROADCAST_RANK, _SLICE_RANK, _TRANSPOSE_RANK, _EXPAND_RANK = 4, 5, 6, 8
+# The most dimensions in the operands of a kernel. XNNPACK fails on any that has more than `_MOST_RANK`.
+_BROADCAST_RANK, _SLICE_RANK, _MOST_RANK, _EXPAND_RANK = 4, 5, 6, 8
 
 _ELEMENTWISE: dict[str, tuple[str, Any]] = {
     **{op: (op.upper(), _NUMBERS) for op in ("add", "sub", "mul", "neg", "maximum", "minimum")},
@@ -72,7 +74,8 @@ def _elementwise(value: Value, *inputs: Value, **options: Any) -> Value:
     operator = _ELEMENTWISE[value.op][0]
     if operator == "ATAN2":  # it doesn't broadcast
         inputs = tuple(expand(each, value.shape) for each in inputs)
-    if value.ndim <= _BROADCAST_RANK or all(same_shape(each.shape, value.shape) for each in inputs):
+    are_alike = all(same_shape(each.shape, value.shape) for each in inputs)
+    if value.ndim <= (_MOST_RANK if are_alike else _BROADCAST_RANK):
         return _as(value, operator, *inputs, **options)
     # Neighbouring axes merge where each operand is stretched along both or along neither.
     shapes = [(1,) * (value.ndim - each.ndim) + each.shape for each in (value, *inputs)]
@@ -87,6 +90,15 @@ def _elementwise(value: Value, *inputs: Value, **options: Any) -> Value:
     shape, *merged = (tuple(column[at] for column in columns) for at in range(len(shapes)))
     operands = list(map(_reshaped, inputs, merged))
     return _reshaped(value.builder.node(operator, operands, shape, value.dtype, **options), value.shape)
+
+
+def _unary(translation: Callable[..., Value]) -> Callable[..., Value]:
+    def flattening(value: Value, x: Value, **settings: Any) -> Value:
+        if x.ndim <= _MOST_RANK:
+            return translation(value, x, **settings)
+        return _reshaped(x.builder.node(value.op, [_flat(x)], _flat(x).shape, x.dtype, **settings), x.shape)
+
+    return flattening
 
 
 def _clip(value: Value, x: Value, low: float, high: float) -> Value:
@@ -111,7 +123,7 @@ def _reshape(value: Value, x: Value) -> Value:
 def _transpose(value: Value, x: Value, order: tuple[int, ...]) -> Value:
     if moves_nothing(x.shape, order):
         return _reshape(value, x)
-    if x.ndim <= _TRANSPOSE_RANK:
+    if x.ndim <= _MOST_RANK:
         return _as(value, "TRANSPOSE", x, vector(x.builder, order))
     axes, runs = long_axes(x.shape), list[list[int]]()  # a run is of axes that stay together
     for axis in (each for each in order if each in axes):
@@ -119,8 +131,8 @@ def _transpose(value: Value, x: Value, order: tuple[int, ...]) -> Value:
             runs[-1].append(axis)
         else:
             runs.append([axis])
-    if len(runs) > _TRANSPOSE_RANK:
-        raise x.builder.refusal(f" with a transposition of more than {_TRANSPOSE_RANK} dimensions")
+    if len(runs) > _MOST_RANK:
+        raise x.builder.refusal(f" with a transposition of more than {_MOST_RANK} dimensions")
     before, after = (
         [math.prod(x.shape[axis] for axis in run) for run in each] for each in (sorted(runs), runs)
     )
@@ -139,19 +151,20 @@ def _expand(value: Value, x: Value) -> Value:
     return _as(value, "BROADCAST_TO", x, vector(builder, value.shape))
 
 
-def _around(value: Value, x: Value, axis: int, **settings: Any) -> Value:
+def _around(value: Value, *inputs: Value, axis: int, **settings: Any) -> Value:
     """An operation along one axis, with the axes before it merged, and those after it."""
-    before, after = (
-        (math.prod(each[:axis]), each[axis], math.prod(each[axis + 1 :])) for each in (x.shape, value.shape)
+    shape, *shapes = (
+        (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])) for x in (value, *inputs)
     )
-    return _reshaped(
-        x.builder.node(value.op, [_reshaped(x, before)], after, x.dtype, axis=1, **settings), value.shape
+    merged = value.builder.node(
+        value.op, list(map(_reshaped, inputs, shapes)), shape, value.dtype, axis=1, **settings
     )
+    return _reshaped(merged, value.shape)
 
 
 def _slice(value: Value, x: Value, axis: int, start: Any, count: Any, step: Any) -> Value:
     if x.ndim > _SLICE_RANK:
-        return _around(value, x, axis, start=start, count=count, step=step)
+        return _around(value, x, axis=axis, start=start, count=count, step=step)
     zeros, ones = (0,) * x.ndim, (1,) * x.ndim
     if same(step, 1) and is_fixed(start, count):
         counts = [size if is_fixed(size) else -1 for size in value.shape]
@@ -170,6 +183,8 @@ def _slice(value: Value, x: Value, axis: int, start: Any, count: Any, step: Any)
 
 
 def _concat(value: Value, *parts: Value, axis: int) -> Value:
+    if value.ndim > _SLICE_RANK:
+        return _around(value, *parts, axis=axis)
     padding, builder = as_padding(value), value.builder
     if padding is None or value.dtype not in _NUMBERS or value.ndim > _BROADCAST_RANK:
         return _as(value, "CONCATENATION", *parts, axis=axis)
@@ -214,7 +229,8 @@ def _scatter(
 
     last = by_element("MAX", count_up(builder, new.shape[0]))  # negative where nothing is written
     if combination is None:
-        changed = gather(new, maximum(last, 0), 0)
+        is_never_empty = builder.sizes.is_natural(new.shape[0] - 1)
+        changed = gather(new if is_never_empty else pad(new, {0: (0, 1)}), maximum(last, 0), 0)
     else:
         op = {"max": "maximum", "min": "minimum"}.get(combination, combination)
         changed = builder.elementwise(op, old, by_element(_SEGMENTS[combination], new))
@@ -226,6 +242,14 @@ def _scatter(
 
 def _reduce(value: Value, x: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
     operator = _REDUCTIONS[value.op]
+    if x.ndim > _MOST_RANK:
+        runs = [list(run) for _, run in itertools.groupby(range(x.ndim), axes.__contains__)]
+        if len(runs) > _MOST_RANK:
+            raise x.builder.refusal(f" over more than {_MOST_RANK} dimensions")
+        x = _reshaped(x, [math.prod(x.shape[axis] for axis in run) for run in runs])
+        axes = tuple(at for at, run in enumerate(runs) if run[0] in axes)
+        shape = tuple(size for at, size in enumerate(x.shape) if at not in axes)
+        return _reshaped(x.builder.node(value.op, [x], shape, x.dtype, axes=axes, keepdim=False), value.shape)
     if x.dtype == BOOL:
         operator = "REDUCE_ANY" if value.op == "amax" else "REDUCE_ALL"
     return _as(value, operator, x, vector(x.builder, axes), keepDims=keepdim)
@@ -248,6 +272,8 @@ def _transposed(x: Value, order: tuple[int, ...]) -> Value:
 
 
 def _softmax(value: Value, x: Value, axis: int) -> Value:
+    if x.ndim > _SLICE_RANK:
+        return _around(value, x, axis=axis)
     if axis == x.ndim - 1:
         return _as(value, "SOFTMAX", x, beta=1.0) if value.op == "softmax" else _as(value, "LOG_SOFTMAX", x)
     order = (*replaced(tuple(range(x.ndim)), axis), axis)
@@ -279,10 +305,10 @@ _TRANSLATIONS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     "erf": lambda value, x: erf_by_formula(x),
     # XNNPACK gives finite answers for NaN, and a finite logarithm for infinity.
-    "exp": lambda value, x: isnan(x).where(x, _as(value, "EXP", x)),
-    "log": lambda value, x: (x < math.inf).where(_as(value, "LOG", x), x),
-    "gelu_tanh": lambda value, x: _as(value, "GELU", x, approximate=True),
-    "clip": _clip,
+    "exp": _unary(lambda value, x: isnan(x).where(x, _as(value, "EXP", x))),
+    "log": _unary(lambda value, x: (x < math.inf).where(_as(value, "LOG", x), x)),
+    "gelu_tanh": _unary(lambda value, x: _as(value, "GELU", x, approximate=True)),
+    "clip": _unary(_clip),
     "cast": lambda value, x, to: _as(value, "CAST", x),
     "size": _size,
     "range": lambda value, *bounds: _as(value, "RANGE", *bounds),

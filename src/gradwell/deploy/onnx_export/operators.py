@@ -10,7 +10,7 @@ import numpy as np
 
 from gradwell.deploy.onnx_export import layers
 from gradwell.deploy.portable.numbers import vector
-from gradwell.deploy.portable.rearranging import as_padding, reshape, slice_bounds
+from gradwell.deploy.portable.rearranging import as_padding, narrow, pad, reshape, slice_bounds
 from gradwell.deploy.portable.sizes import is_fixed, long_axes, same, same_shape
 from gradwell.deploy.portable.values import BOOL, FLOAT32, FLOAT64, INT32, INT64, Format, Value
 
@@ -145,6 +145,13 @@ def _reduce(value: Value, x: Value, axes: tuple[int, ...], keepdim: bool) -> Val
     builder, operator = x.builder, f"Reduce{_REDUCTIONS[value.op]}"
     if (value.op, x.ndim, axes, x.dtype) == ("mean", 4, (2, 3), FLOAT32):
         return reshape(builder.node("GlobalAveragePool", [x], (*x.shape[:2], 1, 1), x.dtype), value.shape)
+    is_widened = x.op == "cast" and x.inputs[0].dtype.itemsize < x.dtype.itemsize
+    if value.op == "sum" and not x.is_float and not is_widened:  # ONNX Runtime would add them as floats
+        for axis in axes:
+            x = x if builder.sizes.is_natural(x.shape[axis] - 1) else pad(x, {axis: (1, 0)})
+            totals = builder.node("cumsum", [x], x.shape, x.dtype, axis=axis, reverse=False)
+            x = narrow(totals, axis, x.shape[axis] - 1, 1)
+        return reshape(x, value.shape)
     if builder.format.version < 18 and value.op != "sum":
         return _as(value, operator, x, axes=axes, keepdims=int(keepdim))
     return _as(value, operator, x, vector(builder, axes), keepdims=int(keepdim))

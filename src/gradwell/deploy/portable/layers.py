@@ -68,7 +68,9 @@ def _attention(
         bias = bias.inputs[0] if bias.op == "expand" else bias
         sees_some = reduce("amax", bias.differs(-math.inf), tuple(range(bias.ndim))[-1:], True)
         bias = sees_some.where(bias, 0)
-    scores = product(query, move_axis(key, -1, -2)) * scalar(builder, scale, call.dtype)
+    scale, key = scalar(builder, scale, call.dtype), move_axis(key, -1, -2)
+    # The layer that gave the query may take the scale into its weights.
+    scores = product(query * scale, key) if builder.format.folds_weights else product(query, key) * scale
     mixed = product(_softmax("softmax", scores if bias is None else scores + bias, -1), value)
     return mixed if sees_some is None else mixed * sees_some.cast(call.dtype)
 

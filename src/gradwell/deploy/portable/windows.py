@@ -201,7 +201,8 @@ def _digit(sizes: Sizes, offset: Any, unit: Any) -> Any:
         return offset // unit
     terms = [math.prod(factors_of(term), start=scale) for term, scale in terms_of(offset).items()]
     guess = sum(term // unit for term in terms if is_fixed(term, unit) or quotient(term, unit) is not None)
-    for digit in (guess, guess - 1):
+    ratios = [] if depends_on_data(offset) else [typical(offset) // max(typical(unit), 1)]
+    for digit in (guess, guess - 1, *ratios):
         if sizes.is_natural(rest := offset - digit * unit) and sizes.is_natural(unit - 1 - rest):
             return digit
     return offset // unit
