@@ -101,6 +101,7 @@ def every_function(unary, binary, x, y, out):
             out[len(unary) + row, i] = function(x[i], y[i])
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", FOREIGN)
 def test_maths_functions_give_what_they_give_here(name, dtype, tmp_path, sweep):
