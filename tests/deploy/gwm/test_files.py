@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -67,8 +68,9 @@ def checkpoint():
     return stream.getvalue()
 
 
-def zip_archive():
-    torch.save(torch.ones(2), stream := io.BytesIO())
+def torchscript():
+    with warnings.catch_warnings(action="ignore"):  # PyTorch has deprecated it
+        torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(2)), stream := io.BytesIO())
     return stream.getvalue()
 
 
@@ -91,7 +93,7 @@ def zip_archive():
         (lambda: b"version https://git-lfs", "Git LFS"),
         (lambda: b"<!DOCTYPE html>", "web page"),
         (checkpoint, "weights and no graph"),
-        (zip_archive, "TorchScript"),
+        (torchscript, "TorchScript"),
     ],
 )
 def test_a_damaged_or_foreign_file_is_refused(make, cause, tmp_path):
