@@ -1,9 +1,11 @@
 """Native exports, called through ctypes on this machine."""
 
 import ctypes
+import importlib
 import math
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -396,3 +398,15 @@ def test_a_gradient_through_a_users_kernel(folder):
 
     library = Library(gw.func.grad(total), [spec("n")], folder, list(WIDTHS)[-1])
     check(library, gw.func.grad(total), normal(21))
+
+
+@pytest.mark.parametrize("side", [224, None])
+def test_resnet_18(side, folder, sweep, monkeypatch):
+    if not sweep:
+        pytest.skip("it runs only in a sweep")
+    gw.manual_seed(0)
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    model = importlib.import_module("resnet18").ResNet18().eval()
+    library = Library(model, [spec("batch", 3, side, side)], folder)
+    for shape in [(1, 3, 224, 224), (3, 3, 224, 224), *[(2, 3, 37, 150), (1, 3, 1, 1)] * (side is None)]:
+        check(library, model, normal(*shape))
