@@ -329,6 +329,8 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     """Like `tensor`, but a tensor or an array is shared, history and all, unless it has to be converted."""
     if isinstance(data, np.ndarray) and can_share(data):
         data, device = from_numpy(data), resolve(device)
+        if dtype is None and device is data._layout.device:
+            return data
     return (
         data.to(device=device, dtype=dtype)
         if isinstance(data, Tensor)

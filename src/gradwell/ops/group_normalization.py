@@ -8,7 +8,7 @@ from typing import Any
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import as_float, as_index
+from gradwell.core.shapes import as_float, as_index, channels_last
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import group_norm as kernels
 from gradwell.ops.checks import require_floats
@@ -21,6 +21,7 @@ from gradwell.ops.normalization import (
     kernel_arguments,
     standardized,
 )
+from gradwell.ops.statistics import var_mean
 from gradwell.runtime.launch import Launch
 
 __all__ = ["group_norm", "native_group_norm"]
@@ -137,8 +138,25 @@ def group_norm(
     >>> gw.group_norm(gw.tensor([[1.0, 3.0, 8.0, 4.0]]), 2, eps=0).tolist()
     [[-1.0, 1.0, 1.0, -1.0]]
     """
+    layout = input._layout
+    if layout.suggested_format is channels_last and not (layout.is_contiguous or layout.dtype.family):
+        return _with_channels_last(input, as_index(num_groups), weight, bias, eps)
     result = _normalized("group_norm", input, num_groups, weight, bias, eps)[0]
-    return result.contiguous(input._layout.suggested_format)
+    return result.contiguous(layout.suggested_format)
+
+
+def _with_channels_last(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """From each channel's moments, which takes half the time of turning the images and turning them back."""
+    _layouts(x._layout, *(getattr(each, "_layout", None) for each in (weight, bias)), float, groups=groups)
+    grouped, per_channel = (x.shape[0], groups, x.shape[1] // groups), (*x.shape[:2], 1, 1)
+    variances, means = (each.reshape(grouped) for each in var_mean(x, (2, 3), correction=0))
+    between, mean = var_mean(means, 2, correction=0, keepdim=True)
+    scale = (variances.mean(2, True) + between + eps).rsqrt()
+    scale, mean = (each.expand(grouped).reshape(per_channel) for each in (scale, mean))
+    result = (x - mean).mul_(scale if weight is None else scale * weight[:, None, None])
+    return (result if bias is None else result.add_(bias[:, None, None])).contiguous(channels_last)
 
 
 def native_group_norm(

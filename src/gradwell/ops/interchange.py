@@ -30,6 +30,9 @@ _C_TYPES = {
     if not each.family
 }
 
+# In NumPy's C interface an array's address follows its object header. `array.ctypes.data` takes 1 us.
+_DATA_FIELD, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+
 HOST_READ = View("host_read", lambda x: x, None)  # tells an interceptor that Python is about to see data
 
 
@@ -98,7 +101,8 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
             "which copies."
         )
     kind = Storage if flags.writeable else ReadOnlyStorage
-    storage = kind(ndarray.ctypes.data, layout.span * layout.dtype.itemsize, cpu, ndarray)
+    address = _word_at(id(ndarray) + _DATA_FIELD).value
+    storage = kind(address, layout.span * layout.dtype.itemsize, cpu, ndarray)
     tensor = new_tensor(layout, storage, storage.address, storage)
     return modes.capture.from_array(ndarray, tensor) if modes.capture else tensor
 

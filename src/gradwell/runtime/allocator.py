@@ -70,6 +70,12 @@ class Heap:
                 return segment.start
             try:
                 self._is_changing = True
+                if len(freed := self._freed) == 1 and self._countdown > 1:
+                    # A chain of operations frees what its next step wants, and that is still in the cache.
+                    room, home = self._used.get(freed[0], (0, None))
+                    if home and room == size and freed[0] + size - home.start <= home.wanted:
+                        self._countdown -= 1
+                        return freed.popleft()
                 self._settle()
                 start = self._cut(size)
                 self._unfinished = False
