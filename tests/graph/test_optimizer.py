@@ -419,6 +419,18 @@ def test_any_view_of_a_constant_is_packed_for_any_first_operand(view):
     assert checked(function, gw.randn(3, 9, 70)).kernels().count("packed_matmul") == 3
 
 
+@pytest.mark.parametrize(("depth", "columns"), [(700, 33), (67, 1101), (1101, 603)])
+def test_one_row_of_a_named_batch_is_multiplied_by_the_packed_constant(depth, columns):
+    weight, bias = constant(columns, depth), gw.randn(columns)
+
+    def function(x):
+        return (F.linear(x, weight(), bias) * bias).relu()
+
+    captured = gw.function(function, [gw.TensorSpec(("batch", depth))])
+    agree(captured, function, gw.randn(1, depth))
+    assert captured.graph().kernels() == ["packed_matmul+mul+relu"]
+
+
 def test_packing_compiles_no_new_product():
     x, weight = gw.randn(211, 30), constant(30, 77)
     (plain,), (packed,) = (

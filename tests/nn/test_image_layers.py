@@ -103,6 +103,20 @@ def test_channels_stay_last(name):
     )
 
 
+@pytest.mark.parametrize("given", [1, 2, 3])
+def test_channels_last_group_norm_has_pytorchs_gradients(given):
+    x, *others = (each.detach() for each in operands("group_norm")[:given])
+    theirs = [x.contiguous(memory_format=torch.channels_last), *others]
+    found = []
+    for m, tensors in (gw, [*map(to_gradwell, theirs)]), (torch, theirs):
+        result = m.nn.functional.group_norm(
+            tensors[0].requires_grad_(), 2, *(t.requires_grad_() for t in tensors[1:])
+        )
+        found.append([result, *m.autograd.grad(result.sin().sum(), tensors)])
+    for mine, wanted in zip(*found, strict=True):
+        torch.testing.assert_close(torch.from_dlpack(mine.detach()), wanted, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.sampled(2)
 def test_a_captured_decoder_matches_eager():
     """It has enough channels for the graph to keep its images channels-last."""

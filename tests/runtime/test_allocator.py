@@ -165,3 +165,12 @@ def test_memory_that_a_long_cycle_keeps_wanting_stays():
         for _ in range(3 * allocator._SWEEP_ALLOCATIONS):
             heap.free(heap.allocate(MIB))
     assert not kept[1] and kept[-1]
+
+
+def test_the_block_just_freed_serves_the_next_request_of_its_size():
+    heap = Heap(1 << 20, huge_pages=False)
+    first, _, last = (heap.allocate(4096) for _ in range(3))
+    heap.free(first)
+    heap.allocate(1 << 16)
+    heap.free(last)
+    assert [heap.allocate(4096), heap.allocate(4096)] == [last, first]

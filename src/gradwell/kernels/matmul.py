@@ -1,6 +1,6 @@
 """Matrix multiplication: how a batch of products is cut into tasks and cache blocks.
 
-The arithmetic is in `tiles.py`. Products with a single row or column are in `matvec.py`.
+The arithmetic is in `tiles.py`. Products with a single row or column and no packed B are in `matvec.py`.
 """
 
 import math
@@ -20,12 +20,13 @@ from gradwell.compiler.language import (
     unroll,
 )
 from gradwell.kernels.epilogue import Block, Epilogue
-from gradwell.kernels.tiles import Matrix, Write, multiply_block, pack_panels
-from gradwell.kernels.vectors import ceil_div, even_block, flat_index, offset_of
+from gradwell.kernels.tiles import Matrix, Write, add_scaled, multiply_block, pack_panels
+from gradwell.kernels.vectors import ceil_div, even_block, flat_index, offset_of, round_up
 from gradwell.runtime.kernel import kernel
 
 _TASK_ROWS = 1024  # enough to make packing B about 1% of a task
 _COPIED_ROWS = 96  # of a transposed A at a time: whole cache lines and vectors on every target
+_ROW_COLUMNS = 512  # in a task of a product with one row
 _STRIP_TILES = 16  # of any other A at a time, after which the epilogue finds their results in L2
 
 
@@ -107,6 +108,45 @@ def pack(b: Matrix, packed: Matrix, depth: int, columns: int) -> None:
         k, column = block * block_depth, index * panel
         thickness, breadth = min(block_depth, depth - k), min(panel, columns - column)
         pack_panels(b.at(k, column), _packed_block(packed, k, column, thickness), thickness, breadth)
+
+
+@kernel
+def multiply_row(
+    epilogue: Epilogue,
+    row: Matrix,
+    packed: Matrix,
+    bias: Buffer | None,
+    out: Buffer,
+    depth: int,
+    columns: int,
+) -> None:
+    """One row times what `pack` wrote. It is bound by reading B, which a tile would multiply by idle rows."""
+    dtype, block_depth = out.dtype, _block_depth(depth)
+    width, panel, vectors = target().lanes(dtype), target().tile_columns(dtype), target().tile_vectors
+    block = even_block(columns, min(_ROW_COLUMNS, ceil_div(columns, thread_count())), panel)
+    for task in tasks(ceil_div(columns, block), cost=block * depth // width):
+        first, breadth = task * block, min(block, columns - task * block)
+        sums = scratch(dtype, _ROW_COLUMNS + panel)
+        for j in lanes(round_up(breadth, panel)):
+            sums[j] = 0
+        for k in range(0, depth, block_depth):
+            thickness = min(block_depth, depth - k)
+            for column in range(0, breadth, 2 * panel):
+                # Two panels at a time, so that enough sums are in flight. The last may be taken twice.
+                starts = column, column + panel if column + panel < breadth else column
+                b = [_packed_block(packed, k, first + start, thickness) for start in starts]
+                tile = [[load(sums, start + v * width, width) for v in range(vectors)] for start in starts]
+                for step in range(thickness):
+                    b_rows = [[load(p, step * panel + v * width, width) for v in range(vectors)] for p in b]
+                    tile = [
+                        add_scaled(t, row.at(0, k + step).data[0], b_row) for t, b_row in zip(tile, b_rows)
+                    ]
+                for i in unroll(2):
+                    for v in unroll(vectors):
+                        store(sums, starts[i] + v * width, tile[i][v])
+        for j in lanes(breadth):
+            out[first + j] = sums[j] if bias is None else sums[j] + bias[first + j]
+        epilogue.run(Block(first, 1, breadth, columns, first))
 
 
 def _block_depth(depth: int) -> int:

@@ -155,8 +155,9 @@ def _with_channels_last(
     between, mean = var_mean(means, 2, correction=0, keepdim=True)
     scale = (variances.mean(2, True) + between + eps).rsqrt()
     scale, mean = (each.expand(grouped).reshape(per_channel) for each in (scale, mean))
-    result = (x - mean).mul_(scale if weight is None else scale * weight[:, None, None])
-    return (result if bias is None else result.add_(bias[:, None, None])).contiguous(channels_last)
+    scale = scale if weight is None else scale * weight[:, None, None]
+    shift = -mean * scale if bias is None else bias[:, None, None] - mean * scale
+    return shift.addcmul(x, scale).contiguous(channels_last)
 
 
 def native_group_norm(

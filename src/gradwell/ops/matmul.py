@@ -93,6 +93,10 @@ def _matmul_launch(
             one: Any = Const(1)
             operands = operands[0], batched(Matrix(b.buffer, one, 0), b_outer)
         return matvec.prepare(*operands, bias and bias.buffer, out.buffer, *extents, rows == 1)
+    if is_packed and not sizes and rows == 1:
+        return kernels.multiply_row.prepare(
+            NO_EPILOGUE, left, right, bias and bias.buffer, out.buffer, depth, columns
+        )
     if by_size and not sizes and is_small(*extents[1]) and Const in map(type, right):
         return small_matmul.prepare(NO_EPILOGUE, left, right, bias and bias.buffer, out.buffer, extents[1])
     flags = isinstance(left.row_stride, Const), int(is_packed)
