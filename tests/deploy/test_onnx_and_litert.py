@@ -266,7 +266,17 @@ def test_large_integers_stay_exact(path):
     x = np.array([[2**62 + 1, -(2**53) - 1, 2**31, 3], [2**32, 2**32 - 1, -(2**31) - 1, -(2**63)]])
     function = (
         lambda m, x: (  # noqa: E731
-            *(x % 1000, x % -1, x[:, 1:].sum(1), x.sum(), x.cumsum(1), x.amax(1), x.amin(1), x * 3),
+            *(
+                x % 1000,
+                x % -1,
+                x[:, 1:].sum(1),
+                x[:, 1:].prod(1),
+                x.sum(),
+                x.cumsum(1),
+                x.amax(1),
+                x.amin(1),
+                x * 3,
+            ),
             *(m.maximum(x, x.flip(1)), x.clamp(-5, 2**31 + 5), x[:, :3].abs(), x.sort().indices, x > 2**62),
         )
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -141,17 +142,30 @@ def _scatter(value: Value, *inputs: Value, axis: int, combination: str | None) -
     )
 
 
+def _exact_sum(x: Value, axis: int) -> Value:
+    x = x if x.builder.sizes.is_natural(x.shape[axis] - 1) else pad(x, {axis: (1, 0)})
+    totals = x.builder.node("cumsum", [x], x.shape, x.dtype, axis=axis, reverse=False)
+    return narrow(totals, axis, x.shape[axis] - 1, 1)
+
+
+def _exact_product(x: Value, axis: int) -> Value:
+    if not is_fixed(x.shape[axis]):
+        raise x.builder.refusal(" of integers along a named size. Give that dimension a fixed size")
+    while (size := x.shape[axis]) > 1:
+        x, half = pad(x, {axis: (0, size % 2)}, 1), (size + 1) // 2
+        x = narrow(x, axis, 0, half) * narrow(x, axis, half, half)
+    return x
+
+
 def _reduce(value: Value, x: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
     builder, operator = x.builder, f"Reduce{_REDUCTIONS[value.op]}"
     if (value.op, x.ndim, axes, x.dtype) == ("mean", 4, (2, 3), FLOAT32):
         return reshape(builder.node("GlobalAveragePool", [x], (*x.shape[:2], 1, 1), x.dtype), value.shape)
-    is_widened = x.op == "cast" and x.inputs[0].dtype.itemsize < x.dtype.itemsize
-    if value.op == "sum" and not x.is_float and not is_widened:  # ONNX Runtime would add them as floats
-        for axis in axes:
-            x = x if builder.sizes.is_natural(x.shape[axis] - 1) else pad(x, {axis: (1, 0)})
-            totals = builder.node("cumsum", [x], x.shape, x.dtype, axis=axis, reverse=False)
-            x = narrow(totals, axis, x.shape[axis] - 1, 1)
-        return reshape(x, value.shape)
+    if value.op in ("sum", "prod") and not x.is_float and not (x.op == "cast" and x.inputs[0].dtype == BOOL):
+        # ONNX Runtime reduces integers as floats, which is exact only for counting.
+        return reshape(
+            functools.reduce(_exact_sum if value.op == "sum" else _exact_product, axes, x), value.shape
+        )
     if builder.format.version < 18 and value.op != "sum":
         return _as(value, operator, x, axes=axes, keepdims=int(keepdim))
     return _as(value, operator, x, vector(builder, axes), keepdims=int(keepdim))

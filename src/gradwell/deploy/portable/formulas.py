@@ -14,7 +14,7 @@ from gradwell.deploy.portable.values import BOOL, FLOAT32, INT64, Value
 
 Formula = Callable[..., Any]
 
-ACTIVATION_BOUNDS = ((0, math.inf), (0, 6), (-1, 1))
+ACTIVATION_BOUNDS: tuple[tuple[float, float], ...] = ((0, math.inf), (0, 6), (-1, 1))
 _ERFC_IS_ZERO = 12.0  # in float32
 
 

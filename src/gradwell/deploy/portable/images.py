@@ -82,11 +82,13 @@ def _average_pool(
             return _pooled(call, x, axes, "padded_mean")
     if not is_fixed(*x.shape[-2:]) or (result := _pooled(call, x, axes, "padded_mean")) is None:
         return None
-    counts = [
+    heights, widths = [
         [divisor.factor(axis, output, is_first) for output in range(axis.outputs)]
         for axis, is_first in zip(axes, (True, False))
     ]
-    return result * call.builder.constant(windows[0].taps * windows[1].taps / np.outer(*counts), x.dtype)
+    return result * call.builder.constant(
+        windows[0].taps * windows[1].taps / np.outer(heights, widths), x.dtype
+    )
 
 
 def _resample(

@@ -109,7 +109,11 @@ def _elementwise(call: Call, *operands: Any) -> Any:
 
 
 def _rules_for(primitive: Primitive, format: Format) -> list[Rule]:
-    families = {Elementwise: _elementwise, Reduction: reductions.reduction, Scan: reductions.scan}
+    families: dict[type, Rule] = {
+        Elementwise: _elementwise,
+        Reduction: reductions.reduction,
+        Scan: reductions.scan,
+    }
     found: list[Any] = [format.rules.get(primitive), _RULES.get(primitive)]
     return [
         *filter(None, found),

@@ -120,11 +120,11 @@ def reduction(call: Call, x: Value, *others: Any, dim: Any, keepdim: bool, dtype
     if primitive.name not in _REDUCTIONS:
         return None
     computed = primitive.computing_dtype(call.node.operands[0].layout, dtype).numpy
-    x, *others = (
+    x, *settings = (
         each.cast(computed) if isinstance(each, Value) else scalar(call.builder, each, computed)
         for each in (x, *others)
     )
-    return _REDUCTIONS[primitive.name](x, reduced_dims(dim, x.ndim), bool(keepdim), *others)
+    return _REDUCTIONS[primitive.name](x, reduced_dims(dim, x.ndim), bool(keepdim), *settings)
 
 
 _COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
