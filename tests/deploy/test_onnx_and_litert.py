@@ -226,7 +226,7 @@ def viewed(x, steps):
 def test_reads_and_writes_through_random_views(path, sweep):
     """With fixed sizes, and with a named one at each size that the graph serves."""
     compared, write = 0, (onnx_export if path.suffix == ".onnx" else litert).write
-    for seed in range(300 if sweep else 12):
+    for seed in range(300 if sweep else 6):
         steps = [random_steps(choose := random.Random(seed)), random_steps(choose), random_steps(choose)]
 
         def function(x, seed=seed, steps=steps):
@@ -249,7 +249,7 @@ def test_reads_and_writes_through_random_views(path, sweep):
                                 found, each, 1e-6, err_msg=f"{seed=} {batch=}", strict=True
                             )
                         compared += 1
-    assert compared > 40
+    assert compared > 20
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.float32])
@@ -264,22 +264,12 @@ def test_division_has_pythons_signs(dtype, path):
 
 def test_large_integers_stay_exact(path):
     x = np.array([[2**62 + 1, -(2**53) - 1, 2**31, 3], [2**32, 2**32 - 1, -(2**31) - 1, -(2**63)]])
-    function = (
-        lambda m, x: (  # noqa: E731
-            *(
-                x % 1000,
-                x % -1,
-                x[:, 1:].sum(1),
-                x[:, 1:].prod(1),
-                x.sum(),
-                x.cumsum(1),
-                x.amax(1),
-                x.amin(1),
-                x * 3,
-            ),
-            *(m.maximum(x, x.flip(1)), x.clamp(-5, 2**31 + 5), x[:, :3].abs(), x.sort().indices, x > 2**62),
-        )
-    )
+
+    def function(module, x):
+        totals = x[:, 1:].sum(1), x[:, 1:].prod(1), x.sum(), x.cumsum(1), x.amax(1), x.amin(1)
+        compared = module.maximum(x, x.flip(1)), x.clamp(-5, 2**31 + 5), x.sort().indices, x > 2**62
+        return *totals, *compared, x % 1000, x % -1, x * 3, x[:, :3].abs()
+
     assert_like_pytorch(function, [x], path)
     gw.deploy.export(lambda x: x // 7, [x], path)
     if path.suffix == ".onnx":

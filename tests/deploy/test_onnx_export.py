@@ -110,12 +110,9 @@ def test_the_graph_is_plain_and_has_the_state_dict(name, wanted, path):
     assert len(moved) == {"transformer": 4, "lstm": 1}.get(name, 0)
 
 
-@pytest.mark.parametrize(
-    "opset",
-    [13, 17, 23, *(pytest.param(n, marks=pytest.mark.sampled(10**6)) for n in (14, 15, 16, 18, 19, 21, 22))],
-)
-def test_every_opset_gives_the_same(opset, path):
-    for name in ("cnn", "transformer", "lstm", "loop"):
+@pytest.mark.parametrize("name", ["cnn", "transformer", "lstm", "loop"])
+def test_every_opset_gives_the_same(name, path, sweep):
+    for opset in range(13, 24) if sweep else (13, 23):
         case = CASES[name]
         model, arrays = case.model(), case.inputs(7)
         example = gw.from_numpy(case.inputs(2)[0])

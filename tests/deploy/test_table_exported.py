@@ -80,7 +80,7 @@ def accepted_samples(row, dtype, sweep):
     return [sample for sample in samples if expected(row, sample, dtype) is not None]
 
 
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 @both_formats
 @every_row
 def test_fixed_sizes(row, suffix, sweep, tmp_path):
@@ -99,7 +99,7 @@ def test_fixed_sizes(row, suffix, sweep, tmp_path):
     assert found and (all(found) or row.name in REFUSED[suffix])
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(30)
 @both_formats
 @every_row
 def test_a_named_size(row, suffix, sweep, tmp_path):
@@ -131,7 +131,7 @@ def test_a_named_size(row, suffix, sweep, tmp_path):
                 assert_runs_alike(run, row, resized, dtype)
 
 
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(40)
 @both_formats
 @every_row
 def test_other_dtypes(row, suffix, sweep, tmp_path):

@@ -19,8 +19,8 @@ from gradwell.graph.symbols import substitute
 from gradwell.version import __version__
 
 with needing_extra("litert", "Export to LiteRT"):
-    import flatbuffers
-    from ai_edge_litert import schema_py_generated as schema
+    import flatbuffers  # type: ignore[import-untyped]
+    from ai_edge_litert import schema_py_generated as schema  # type: ignore[import-untyped]
 
 MOST_BYTES = 2**31 - 2**24  # of weights; a flatbuffer ends at 2 GB, and the graph needs room too
 _ALIGNMENT = 64  # of a weight in the file, which the interpreter uses where it lies
