@@ -16,12 +16,12 @@ _HELD_OUT = 360  # a fifth
 
 
 class Examples(NamedTuple):
-    images: Tensor  # (N, 1, 8, 8), from 0 to 1
-    labels: Tensor  # (N,), from 0 to 9
+    images: Tensor  # (N, channels, height, width)
+    labels: Tensor  # (N,)
 
 
 def load_digits() -> tuple[Examples, Examples]:
-    """The training examples and the test examples. The split is random, and always the same."""
+    """Training and test examples, with pixels from 0 to 1. The split is random, and always the same."""
     with resources.as_file(resources.files("gradwell.datasets") / "digits.csv.gz") as path:
         rows = np.loadtxt(path, dtype=np.int64, delimiter=",")
     rows = np.random.RandomState(0).permutation(rows)  # NumPy never changes this generator's stream
