@@ -102,6 +102,7 @@ if _TYPE_CHECKING:
     from gradwell import serialization as serialization
     from gradwell import summary as summary
     from gradwell import utils as utils
+    from gradwell import vision as vision
     from gradwell.amp.autocast_mode import autocast as autocast
     from gradwell.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
     from gradwell.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled

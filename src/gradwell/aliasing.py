@@ -1,4 +1,4 @@
-"""Makes `torch` and its submodules mean Gradwell's, for `gradwell run`."""
+"""Makes `torch`, `torchvision` and their submodules mean Gradwell's, for `gradwell run`."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 import gradwell
-from gradwell.core.namespaces import COVERAGE, attribute_finder
+from gradwell.core.namespaces import attribute_finder, coverage_of
 
 _FOLLOWED_VERSION = "2.13.0"
+_FOLLOWED_VISION_VERSION = "0.28.0"  # the release that goes with it
 # PyTorch has other things under some of these names.
 _LAYERS = {"aliasing", "cli", "core", "graph", "kernels", "ops", "runtime"}
 
@@ -42,19 +43,22 @@ class Version(str):
 
 
 class _Submodules:
-    """Finds and loads `torch.X` as the very module `gradwell.X`."""
+    """Finds and loads `alias.X` as the very module `home.X`."""
+
+    def __init__(self, alias: str, home: str) -> None:
+        self.alias, self.home = alias, home
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith("torch."):
+        if not name.startswith(f"{self.alias}."):
             return None
-        own = "gradwell" + name.removeprefix("torch")
+        own = self.home + name.removeprefix(self.alias)
         try:
             if own.split(".")[1] not in _LAYERS:
                 return ModuleSpec(name, self, loader_state=importlib.import_module(own))  # type: ignore[arg-type]
         except ModuleNotFoundError as error:
             if error.name != own:
                 raise
-        raise ModuleNotFoundError(f"No module named {name!r} in Gradwell. {COVERAGE}", name=name)
+        raise ModuleNotFoundError(f"No module named {name!r} in Gradwell. {coverage_of(name)}", name=name)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -64,15 +68,25 @@ class _Submodules:
         sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
 
 
+def _stand_in(alias: str, home: ModuleType, followed_version: str) -> None:
+    """Only the top is a module of its own, since scripts compare its version."""
+    module, find = ModuleType(alias, home.__doc__), attribute_finder(alias, vars(home).get("_HOMES"))
+    names = {name: each for name, each in vars(home).items() if name[0] != "_" and name not in _LAYERS}
+    version = Version(f"{followed_version}+gradwell.{gradwell.__version__}")
+    spec = ModuleSpec(alias, None, is_package=True)
+    vars(module).update(names, __version__=version, __path__=[], __spec__=spec, __getattr__=find)
+    sys.modules[alias] = module
+    sys.meta_path.insert(0, _Submodules(alias, home.__name__))
+
+
+def stand_in_for_torchvision() -> None:
+    if "torch" not in sys.modules:
+        stand_in_for_torch()
+    _stand_in("torchvision", importlib.import_module("gradwell.vision"), _FOLLOWED_VISION_VERSION)
+
+
 def stand_in_for_torch() -> None:
-    """Only `torch` itself is a module of its own, since scripts compare its version."""
-    torch, find = ModuleType("torch", gradwell.__doc__), attribute_finder("torch", gradwell._HOMES)
-    names = {name: each for name, each in vars(gradwell).items() if name[0] != "_" and name not in _LAYERS}
-    version = Version(f"{_FOLLOWED_VERSION}+gradwell.{gradwell.__version__}")
-    spec = ModuleSpec("torch", None, is_package=True)
-    vars(torch).update(names, __version__=version, __path__=[], __spec__=spec, __getattr__=find)
-    sys.modules["torch"] = torch
-    sys.meta_path.insert(0, _Submodules())
+    _stand_in("torch", gradwell, _FOLLOWED_VERSION)
     for name in ("nn.utils.spectral_norm", "nn.utils.weight_norm"):
         # Importing one of these afresh would put it in the place of the function of its name.
         sys.modules[f"torch.{name}"] = importlib.import_module(f"gradwell.{name}")
@@ -80,17 +94,18 @@ def stand_in_for_torch() -> None:
 
     def explain(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         """A `__getattr__` on `Tensor` would slow every operation, so the pointer is added here."""
-        if _is_about_gradwell(error) and COVERAGE not in str(error):
-            error.add_note(COVERAGE)
+        home = _lacking_module(error)
+        if home.partition(".")[0] in ("gradwell", "torch", "torchvision") and coverage_of(home) not in str(
+            error
+        ):
+            error.add_note(coverage_of(home))
         report(kind, error, traceback)
 
     sys.excepthook = explain
 
 
-def _is_about_gradwell(error: BaseException) -> bool:
+def _lacking_module(error: BaseException) -> str:
     if isinstance(error, AttributeError):
         owner = error.obj
-        home = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
-    else:
-        home = error.name or "" if isinstance(error, ImportError) else ""
-    return home.partition(".")[0] in ("gradwell", "torch")
+        return owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
+    return error.name or "" if isinstance(error, ImportError) else ""

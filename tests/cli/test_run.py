@@ -45,6 +45,27 @@ def test_torch_is_gradwell_in_the_script_and_in_its_workers(tmp_path):
     assert (done.returncode, done.stderr) == (3, "gradwell: `import torch` gives Gradwell in this run.\n")
 
 
+def test_torchvision_is_gradwells_in_spawned_workers_too(tmp_path):
+    source = """
+        import torchvision
+        import torchvision.transforms.functional as F
+        from torchvision.datasets.folder import default_loader
+        from torchvision.transforms import v2
+        import torch, gradwell
+
+        if __name__ == "__main__":
+            assert F is gradwell.vision.transforms.functional and torchvision.__version__ > "0.9"
+            assert torchvision.models.resnet18 is gradwell.vision.models.resnet18
+            data = torchvision.datasets.FakeData(4, (3, 5, 6), transform=v2.ToImage())
+            (batch,) = torch.utils.data.DataLoader(data, 4, num_workers=1, multiprocessing_context="spawn")
+            print(batch[0].shape)
+            import torchvision.ops
+    """
+    done = run(tmp_path, source)
+    assert done.stdout == "gradwell.Size([4, 3, 5, 6])\n"
+    assert "'torchvision.ops'" in done.stderr and done.stderr.count("docs/vision.md") == 1
+
+
 @pytest.mark.parametrize(
     "line", ["import torch.warp", "torch.warp", "from torch.nn import warp", "torch.ones(1).warp()"]
 )

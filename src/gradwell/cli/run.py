@@ -15,9 +15,9 @@ _STAND_INS = Path(__file__).parent / "stand_ins"
 @click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(is_module: bool, script: str, arguments: tuple[str, ...]) -> None:
-    """Run a Python script in which `import torch` gives Gradwell.
+    """Run a Python script in which `torch` and `torchvision` are Gradwell's.
 
-    So it does in every process that the script starts, whether or not PyTorch is installed.
+    So they are in every process that the script starts, whether or not PyTorch is installed.
     """
     if not is_module and not os.path.exists(script):
         raise click.BadParameter(f"{script!r} does not exist.", param_hint="SCRIPT")

@@ -6,6 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 COVERAGE = "The table in Gradwell's docs/coverage.md lists which of PyTorch's names there are."
+_VISION_COVERAGE = "Gradwell's docs/vision.md lists which of torchvision's names there are."
+
+
+def coverage_of(module: str) -> str:
+    """Where to look up what a module has."""
+    return _VISION_COVERAGE if module.startswith(("gradwell.vision", "torchvision")) else COVERAGE
 
 
 def attribute_finder(module: str, homes: Mapping[str, str] | None = None) -> Callable[[str], Any]:
@@ -25,7 +31,7 @@ def attribute_finder(module: str, homes: Mapping[str, str] | None = None) -> Cal
             except ModuleNotFoundError as error:
                 if error.name != f"{module}.{name}":
                     raise
-        raise AttributeError(f"module {module!r} has no attribute {name!r}. {COVERAGE}", name=name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}. {coverage_of(module)}", name=name)
 
     return find
 

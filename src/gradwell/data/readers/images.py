@@ -55,16 +55,17 @@ class ImageList(NamedTuple):
     classes: list[str]
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def visible_entries(folder: str) -> list[os.DirEntry[str]]:
+    """Files and then folders, sorted, without those that are hidden or the system's."""
     with os.scandir(folder) as entries:
         shown = [each for each in entries if each.name[0] != "." and each.name not in _SYSTEM_FOLDERS]
     return sorted(shown, key=lambda each: (each.is_dir(), each.name))
 
 
-def _files_under(folder: str, parents: tuple[str, ...]) -> Iterator[str]:
+def files_under(folder: str, parents: tuple[str, ...] = ()) -> Iterator[str]:
     if (real := os.path.realpath(folder)) not in parents:  # a link can lead back up
-        for each in _entries(folder):
-            yield from _files_under(each.path, (*parents, real)) if each.is_dir() else [each.path]
+        for each in visible_entries(folder):
+            yield from files_under(each.path, (*parents, real)) if each.is_dir() else [each.path]
 
 
 def _having(suffixes: tuple[str, ...], paths: list[str]) -> list[str]:
@@ -78,7 +79,7 @@ def list_images(folder: PathLike, classes: Sequence[str] | None = None) -> Image
     Hidden files and those that aren't pictures are passed over. A picture that is left out gets a warning.
     """
     root = os.path.abspath(folder)
-    entries = _entries(root)
+    entries = visible_entries(root)
     present = [each.name for each in entries if each.is_dir()]
     found = ImageList([], [], present if classes is None else list(classes))
     if isinstance(classes, str) or len(set(found.classes)) < len(found.classes):
@@ -91,7 +92,7 @@ def list_images(folder: PathLike, classes: Sequence[str] | None = None) -> Image
     unread = []
     for label, name in enumerate(found.classes):
         own = os.path.join(root, name)
-        paths = list(_files_under(own, (os.path.realpath(root),))) if name in present else []
+        paths = list(files_under(own, (os.path.realpath(root),))) if name in present else []
         images = _having(SUFFIXES, paths)
         unread += _having(_OTHER_PICTURES, paths)
         if not images and classes is None:
