@@ -1,6 +1,6 @@
 """Sets up .venv in this checkout, and then runs something in it.
 
-python3 run.py demo [OPTIONS]        train a digit classifier
+python3 run.py demo [OPTIONS]        train a classifier: of digits, or with --data of other images
 python3 run.py test [OPTIONS]        run the tests; with --sweep, the full sweeps instead of samples
 python3 run.py bench NAME [OPTIONS]  run benchmarks/NAME.py, such as training
 python3 run.py install EXTRAS        only install, with extras such as test,lint
@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int | str | None:
         return f"Gradwell needs Python 3.11 or later, and this is {sys.version.split()[0]}."
     command, *options = arguments or [""]
     if command == "demo":
-        install("")
+        install("data,tensorboard" if any(each.startswith("--data") for each in options) else "")
         return subprocess.call([PYTHON, "-m", "gradwell", "demo", *options])
     if command == "test":
         install("test")

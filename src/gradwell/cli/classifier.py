@@ -1,4 +1,4 @@
-"""The demo's network and its training: an ordinary Gradwell program, to read or to copy."""
+"""The demo's network for digits, and its training: an ordinary Gradwell program, to read or to copy."""
 
 from collections.abc import Iterator
 
@@ -24,13 +24,13 @@ def make_model() -> nn.Module:
     )
 
 
-def train(model: nn.Module, images: gw.Tensor, labels: gw.Tensor) -> Iterator[float]:
+def train(model: nn.Module, images: gw.Tensor, labels: gw.Tensor, epochs: int = EPOCHS) -> Iterator[float]:
     """Train the model, and yield the mean loss after each epoch."""
     optimizer = gw.optim.Adam(model.parameters(), lr=LEARNING_RATE)
-    model.train()
-    for epoch in range(EPOCHS):
+    for epoch in range(epochs):
+        model.train()
         # Ever smaller steps let the weights settle.
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - epoch / EPOCHS)
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - epoch / epochs)
         total = 0.0
         for batch in gw.randperm(len(images)).split(BATCH_SIZE):
             # Smoothing keeps the model from growing too sure of itself. With it, the least loss is 0.5.

@@ -1,74 +1,87 @@
-"""`gradwell demo`: its options and what it prints. The training is in `classifier.py`."""
+"""`gradwell demo`: its options and messages. `demo_data` reads the images, and `demo_run` does the rest."""
 
+from __future__ import annotations
+
+import os
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
-from rich.progress import track
 
-import gradwell as gw
-from gradwell.cli import classifier
-from gradwell.datasets._digits import load_digits
+if TYPE_CHECKING:
+    from gradwell.cli.demo_data import Task
 
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        shown = click.format_filename(path)
+        shown = click.format_filename(error.filename or path)
         raise click.ClickException(
             f"Can't write '{shown}': {error.strerror}. Choose another --out."
         ) from None
 
 
-def _prepare(weights: Path) -> None:
-    """Find out now, and not after the training, whether the weights can be saved."""
-    with _writing(weights):
-        weights.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=weights.parent).close()
-        if weights.exists():
-            weights.open("ab").close()
+def _prepare(*files: Path) -> None:
+    """Find out now, and not after the training, whether the results can be saved."""
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=file.parent).close()
+        if file.exists():
+            file.open("ab").close()
+
+
+def _task(data: str, out: Path) -> Task:
+    from gradwell.cli import demo_data
+    from gradwell.data.readers.files import DataFileError
+    from gradwell.datasets import NAMES, DownloadError, loading
+
+    name, is_folder = loading.known_name(data), data not in NAMES and os.path.isdir(os.path.expanduser(data))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            if is_folder:
+                return demo_data.from_folder(Path(data).expanduser(), out)
+            if name:
+                return demo_data.standard(name)
+    except (DataFileError, DownloadError, ModuleNotFoundError, OSError) as error:
+        raise click.ClickException(click.format_filename(str(error))) from None
+    shown = click.format_filename(data)
+    raise click.BadParameter(
+        f"'{shown}' is neither a folder nor one of {', '.join(NAMES)}.", param_hint="--data"
+    )
 
 
 @click.command()
-@click.option("--data", default="digits", show_default=True, metavar="NAME", help="The data set to learn.")
+@click.option(
+    "--data",
+    default="digits",
+    show_default=True,
+    metavar="NAME_OR_FOLDER",
+    help="digits, mnist, fashion_mnist, cifar10, cifar100, or a folder with a subfolder of pictures for each "
+    "class. Those may be inside train/ and test/.",
+)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default="gradwell-demo",
     show_default=True,
     metavar="DIR",
-    help="The folder for the trained weights.",
+    help="The folder for the weights, TensorBoard's logs and a picture of predictions.",
 )
-def demo(data: str, out: Path) -> None:
-    """Train a small network to read handwritten digits."""
-    if data != "digits":
-        raise click.BadParameter(
-            f"'{data}' isn't known. The only data set so far is 'digits'.", param_hint="--data"
-        )
-    weights = out / "digits.safetensors"
-    _prepare(weights)
+@click.option("--epochs", type=click.IntRange(min=1), help="By default, fewer for more images.")
+def demo(data: str, out: Path, epochs: int | None) -> None:
+    """Train a small network to classify images: by default, handwritten digits."""
+    from gradwell.cli import demo_run
 
-    training, test = load_digits()
-    gw.manual_seed(0)
-    model = classifier.make_model()
-    size = sum(parameter.numel() for parameter in model.parameters())
-    click.echo(f"digits: {len(training.labels):,} images to train on, {len(test.labels):,} held out")
-    click.echo(f"model: a convolutional network of {size:,} parameters")
-    click.echo("The first run on a machine also compiles its kernels.")
-
-    console = Console(highlight=False, markup=False)
-    losses = classifier.train(model, *training)
-    if console.is_interactive:
-        losses = iter(track(losses, "training", classifier.EPOCHS, console=console, transient=True))
-    for epoch, loss in enumerate(losses, 1):
-        console.print(f"epoch {epoch:2}/{classifier.EPOCHS}  loss {loss:.4f}", soft_wrap=True)
-
-    with _writing(weights):
-        gw.save(model.state_dict(), weights)
-    click.echo(f"weights: {click.format_filename(weights)}")
-    click.echo(f"test accuracy: {classifier.accuracy(model, *test):.4f}")
+    task = _task(data, out)
+    with _writing(out):
+        _prepare(demo_run.weights_file(task, out), out / "predictions.png")
+        demo_run.run(task, out, epochs)

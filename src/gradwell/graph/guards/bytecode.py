@@ -41,7 +41,7 @@ def role_of(module: str | None) -> Role:
         return Role.LIBRARY
     if package == "gradwell" and rest.partition(".")[0] in _CORE:
         return Role.CORE
-    return Role.USERS if is_users(package) else Role.LAYERS
+    return Role.USERS if is_users(module) else Role.LAYERS
 
 
 @dataclass
