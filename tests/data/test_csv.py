@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import math
+import pickle
 
 import pytest
 
@@ -30,7 +31,7 @@ SAVED_AS = {
     "title with a comma over semicolons": "Flowers, by size, in cm\n" + SEMICOLONS,
     "padded title": "Species,,\n,,\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
-    "names": CLEAN.replace("length,petal count,species", " Length , PETAL  Count,Species "),
+    "names": CLEAN.replace("length,petal count,species", " length , petal  count,species "),
     "spaces": CLEAN.replace(",", " , "),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
@@ -62,10 +63,31 @@ def test_encodings_and_gzip(read):
 
 def test_columns_are_found_however_they_are_spelt(read):
     features, label = next(iter(read(CLEAN, label=" SPECIES", columns=["Petal_Count"]).batch(2)))
-    assert list(features) == ["petal count"] and label.tolist() == ["setosa", "côte"]
+    assert list(features) == ["Petal_Count"] and label.tolist() == ["setosa", "côte"]
     assert features["PETAL_count"] is features.get("Petal Count") and "length" not in features
     assert plain(read("anne\u0301e,co\u0302te\n1,2\n", label="côte")) == [({"année": 1}, 2)]
     assert plain(read(",x,X\n0,1,2\n")) == [{"column 1": 0, "x": 1, "X": 2}]
+
+
+def test_keys_keep_the_headers_spelling_and_any_spelling_finds_them(read):
+    dataset = read(CLEAN.replace("length,petal count,species", " Length , PETAL  Count,Species "))
+    row = next(iter(dataset))
+    assert list(row) == ["Length", "PETAL Count", "Species"] and {**row}["Length"] == 1.5
+    assert row.pop("species") == "setosa" and row.pop("species", None) is None
+    row["length"] = 2
+    assert row.setdefault("LENGTH") == 2
+    row |= {"petal_count": 4, "New": 5}
+    del row["new"]
+    assert row | {"length": 3} == {"Length": 3, "PETAL Count": 4} and row.copy()["length"] == 2
+    with pytest.raises(KeyError, match=r"no column 'width'.*Length"):
+        row["width"]
+
+
+def test_a_row_can_be_saved_and_pickled(read, tmp_path):
+    row = next(iter(read("x,X,Age\n1,2,3\n")))
+    gw.save(row, tmp_path / "row")
+    for twin in (gw.load(tmp_path / "row"), pickle.loads(pickle.dumps(row))):
+        assert plain(twin) == {"x": 1, "X": 2, "Age": 3} and twin["age"] == 3
 
 
 @pytest.mark.parametrize(
@@ -133,6 +155,8 @@ def test_a_type_that_changes_late(read, monkeypatch):
         ("1,2\n3,4\n", {}, r"line 1: this has numbers .* names=\["),
         ("1,2\na,b\n3,4\n", {"label": "b"}, "line 1: this could be a title"),
         ("name\nSmith, Ann\nLee, Bo\n", {}, "line 1: this could be a title"),
+        ("Sales, 2024 draft\na,b\n1,2\n3,4\n", {}, "line 2: 'a' .* header_line="),
+        ("price\n1,5\n2,25\n", {}, 'line 2: .* one column with decimal commas, give delimiter=";"'),
         ("a,a \n1,2\n", {}, "line 1: 2 columns are named 'a'"),
         (CLEAN, {"label": "kind"}, "line 1: there is no column 'kind' among"),
         (CLEAN, {"dtypes": {"kind": str}}, "no column 'kind'"),
@@ -162,6 +186,9 @@ def test_options_settle_what_is_ambiguous(read):
     assert plain(read("name\nLee, Bo\n", delimiter="\t")) == [{"name": "Lee, Bo"}]
     assert plain(read('a\tb\n"Hi" I said\t1\n', quotes=False)) == [{"a": '"Hi" I said', "b": 1}]
     assert plain(read("a,b\n")) == []
+    assert plain(read("price\n1,5\n2,25\n", delimiter=";")) == [{"price": 1.5}, {"price": 2.25}]
+    with pytest.raises(TypeError, match="label is one column's name"):
+        read(CLEAN, label=["length", "species"])
 
 
 def test_several_files_share_their_types(tmp_path):

@@ -114,6 +114,23 @@ def test_padded_batch_takes_shapes_and_values():
     assert plain(padded) == [([[1, -1, -1], [2, 3, -1]], [["a", "b"], ["c", "?"]], [1.0, 2.0])]
 
 
+def test_an_empty_line_is_padded_like_the_others():
+    lines = Dataset.from_tensor_slices(["", "to be"])
+    assert plain(lines.map(str.split).padded_batch(2)) == [[["", ""], ["to", "be"]]]
+    (batch,) = lines.map(lambda line: [*map(len, line.split())]).padded_batch(2)
+    assert batch.dtype is gw.int64 and batch.tolist() == [[0, 0], [2, 2]]
+
+
+def test_a_list_of_tensors_is_sliced_as_their_stack():
+    rows = [gw.tensor([1.0, 2.0], requires_grad=True), gw.tensor([3.0, 4.0])]
+    assert plain(Dataset.from_tensor_slices((rows, [0, 1]))) == [([1, 2], 0), ([3, 4], 1)]
+
+
+def test_zip_as_a_method_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"Dataset\.zip\(a, b\)"):
+        Dataset.range(2).zip(Dataset.range(3))
+
+
 def test_a_signature_converts_and_checks_a_generators_items():
     signature = gw.TensorSpec([None], gw.int32), {"name": str}
     make = lambda *items: Dataset.from_generator(lambda: items, output_signature=signature)  # noqa: E731
@@ -133,6 +150,13 @@ def test_a_signature_converts_and_checks_a_generators_items():
         (lambda: Dataset.from_tensor_slices([["a"], ["b", "c"]]), ValueError, "differ in length"),
         (lambda: Dataset.from_tensor_slices(np.array([2**63], np.uint64)), OverflowError, "int64"),
         (lambda: Dataset.from_generator(iter([])), TypeError, "must be a function"),
+        (
+            lambda: Dataset.from_generator(lambda used=(x for x in "a"): used).repeat(),
+            RuntimeError,
+            "used up",
+        ),
+        (lambda: Dataset.from_tensor_slices([gw.ones(1), gw.ones(2)]), ValueError, "same shape"),
+        (lambda: type("Own", (Dataset,), {"__getitem__": abs}), TypeError, "gw.utils.data.Dataset"),
         (lambda: Dataset.range(300, output_type=gw.uint8), OverflowError, "uint8"),
         (lambda: Dataset.range(3).batch(0), ValueError, "at least 1"),
         (lambda: Dataset.range(3).shuffle(2.5), TypeError, "integer"),

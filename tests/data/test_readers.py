@@ -166,12 +166,12 @@ def test_parquet(tmp_path):
     pq.write_table(pa.table(table), path, row_group_size=3)
     dataset = data.read_parquet(path, label="kind", defaults={"score": -1})
     rows = stopping_at_each(dataset)
-    assert len(dataset) == count and [features["id"] for features, _ in rows] == [*range(count)]
-    last = {"id": 5, "score": -1, "tokens": [0, 1], "grid": [[5, 1], [2, 3]], "day": "2024-01-06"}
+    assert len(dataset) == count and [features["ID"] for features, _ in rows] == [*range(count)]
+    last = {"ID": 5, "score": -1, "tokens": [0, 1], "grid": [[5, 1], [2, 3]], "day": "2024-01-06"}
     assert rows[5] == ({**last, "image": {"bytes": b"\x005", "path": ""}}, "b")
     assert plain(dataset.padded_batch(3))[1][0]["tokens"] == [[0, 0], [0, 0], [0, 1]]
     batches = data.read_parquet(path, columns=["Id", "grid"]).batch(4, drop_remainder=True)
-    assert plain(batches) == [{"id": [0, 1, 2, 3], "grid": table["grid"][:4]}]
+    assert plain(batches) == [{"Id": [0, 1, 2, 3], "grid": table["grid"][:4]}]
     with pytest.raises(ValueError, match="padded_batch"):
         list(dataset.batch(2))
 
@@ -187,6 +187,14 @@ def test_parquet_files_that_cant_be_read_whole(tmp_path):
         data.read_parquet([path, other], columns=["n"])
     with pytest.raises(DataFileError, match="bad: this is damaged, or isn't Parquet"):
         data.read_parquet(written(tmp_path / "bad", path.read_bytes()[:-10]))
+
+
+def test_a_column_that_is_only_in_folder_names_gets_a_warning(tmp_path):
+    for year in (2023, 2024):
+        (folder := tmp_path / f"run=1/year={year}").mkdir(parents=True)
+        pq.write_table(pa.table({"n": [year % 10]}), folder / "part.parquet")
+    with pytest.warns(UserWarning, match=r"\['year'\] are only in the names of folders"):
+        assert plain(data.read_parquet(tmp_path / "**/*.parquet")) == [{"n": 3}, {"n": 4}]
 
 
 def test_images_of_every_kind_decode_as_they_look(tmp_path):

@@ -15,6 +15,7 @@ from gradwell.core.devices import Device
 from gradwell.core.dtypes import DType
 from gradwell.core.shapes import Size
 from gradwell.core.tensor import Tensor
+from gradwell.data.pipeline.columns import Columns
 from gradwell.nn import Buffer, Module, Parameter
 from gradwell.serialization import allowed, objects
 from gradwell.serialization.errors import CheckpointError
@@ -27,7 +28,12 @@ _EXACT_IN_JSON = 2**53  # many readers hold every number in a double
 
 # The names are part of the format.
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "size": Size, "set": set, "frozenset": frozenset}
-_MAPPINGS: dict[str, type] = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
+_MAPPINGS: dict[str, type] = {
+    "dict": dict,
+    "ordered_dict": OrderedDict,
+    "counter": Counter,
+    "columns": Columns,
+}
 _NAMES = {cls: name for name, cls in (_COLLECTIONS | _MAPPINGS).items()}
 
 

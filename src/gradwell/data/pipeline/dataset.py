@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from gradwell.core.devices import cpu
 from gradwell.core.dtypes import DType, as_dtype, iinfo, int64
+from gradwell.core.notices import warn
 from gradwell.core.tensor import Tensor
 from gradwell.data.datasets import IterableDataset, Share
 from gradwell.data.pipeline import elements, sources
@@ -34,6 +35,10 @@ Result = TypeVar("Result")
 PathLike = str | os.PathLike[str]
 
 _TUNED_PREFETCH = 2  # one element that is ready, and one being made
+_NOT_PYTORCHS = (
+    "Start a gw.data.Dataset with from_tensor_slices, from_generator or a reader. "
+    "The class to derive from, as in PyTorch, is gw.utils.data.Dataset."
+)
 
 
 def _integer(name: str, value: Any, least: int | None = None, special: int | None = None) -> int:
@@ -71,13 +76,15 @@ class Dataset(IterableDataset[Any]):
     [[0, 1], [4, 9], [16]]
     """
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage | None = None) -> None:
         if not isinstance(stage, Stage):
-            raise TypeError(
-                "Start a gw.data.Dataset with from_tensor_slices, from_generator or a reader. "
-                "The class to derive from, as in PyTorch, is gw.utils.data.Dataset."
-            )
+            raise TypeError(_NOT_PYTORCHS)
         self._stage = stage
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if "__getitem__" in vars(cls) or "__iter__" in vars(cls):  # no step would call them
+            raise TypeError(_NOT_PYTORCHS)
+        super().__init_subclass__(**options)
 
     @staticmethod
     def from_tensor_slices(tensors: Any) -> Dataset:
@@ -107,6 +114,11 @@ class Dataset(IterableDataset[Any]):
 
         `output_signature` has the elements' structure, with a `gw.TensorSpec`, `str` or `bytes` at each leaf.
         """
+        if isinstance(generator, Iterator):
+            raise TypeError(
+                "generator must be a function, since each pass calls it anew. "
+                "Write from_generator(rows, args=(path,)), and not from_generator(rows(path))."
+            )
         make = partial(_function("generator", generator), *(args or ()))
         convert = (
             elements.as_result if output_signature is None else partial(sources.conform, output_signature)
@@ -159,6 +171,8 @@ class Dataset(IterableDataset[Any]):
         nest = elements.map_leaves(_stage_of, datasets if not args else args[0] if len(args) == 1 else args)
         if not elements.leaves(nest):
             raise ValueError("zip needs at least one dataset.")
+        if isinstance(nest, Stage):
+            warn("zip got one dataset, and gives it as it is. Write Dataset.zip(a, b), and not a.zip(b).")
         return Dataset(sources.side_by_side(nest) or Zip(nest))
 
     def _rearranged(self, add: Callable[[Stage], Stage]) -> Dataset:
@@ -200,6 +214,7 @@ class Dataset(IterableDataset[Any]):
         """Each element is drawn from a buffer of the next `buffer_size`.
 
         Without a seed, `gw.manual_seed` decides. `shuffle(dataset.cardinality())` shuffles all of a dataset.
+        To split it with `take` and `skip`, give `reshuffle_each_iteration=False`, or the parts overlap.
         """
         size = _integer("buffer_size", buffer_size, 1, UNKNOWN_CARDINALITY)
         size = sys.maxsize if size == UNKNOWN_CARDINALITY else min(size, sys.maxsize)

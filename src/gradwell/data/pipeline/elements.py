@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import copy
 import os
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -22,6 +21,7 @@ from gradwell.core.dtypes import DTYPES, dtype_of_number, named
 from gradwell.core.layout import Layout, dense
 from gradwell.core.storage import Storage
 from gradwell.core.tensor import Tensor, new_tensor
+from gradwell.data.pipeline.columns import Columns
 from gradwell.ops.creation import tensor
 from gradwell.ops.interchange import as_array
 
@@ -91,10 +91,12 @@ def _from_list(values: list[Any]) -> Any:
     for kind in kinds:
         if not issubclass(kind, int | float | complex | np.bool_ | np.number | np.ndarray | Tensor):
             raise TypeError(
-                f"A list becomes one tensor, of numbers or of strings, and this one holds a {kind.__name__}. "
-                "Use a tuple or a dict to keep several things together."
+                f"A list becomes one tensor, all numbers or all strings, and this one holds a {kind.__name__}"
+                f"{' among other things' * (len(kinds) > 1)}. Give each part a list, in a tuple or a dict."
             )
     try:
+        if all(isinstance(each, Tensor) for each in values) and len({each.dtype for each in values}) == 1:
+            return np.stack([as_array(each.detach()) for each in values])
         return tensor(values, device=cpu)
     except ValueError as error:
         error.add_note("A list becomes one tensor. For rows of different lengths, use from_generator.")
@@ -195,24 +197,3 @@ def count_rows(columns: Any, caller: str) -> int:
             f"These have the shapes {', '.join(map(str, shapes)) or 'of none'}."
         )
     return shapes[0][0]
-
-
-class Columns(dict[str, Any]):
-    """A table's columns. Their names are in lower case, and looking one up ignores case and spaces."""
-
-    def __missing__(self, name: str) -> Any:
-        found = [key for key in self if isinstance(name, str) and folded(key) == folded(name)]
-        if len(found) != 1:
-            raise KeyError(f"There is no column {name!r}. The columns are {list(self)}.")
-        return self[found[0]]
-
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and any(folded(key) == folded(name) for key in self)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
-
-
-def folded(name: Any) -> str:
-    """What is left of a column's name when case, spaces and underscores don't count."""
-    return "_".join(unicodedata.normalize("NFC", str(name)).casefold().replace("_", " ").split())

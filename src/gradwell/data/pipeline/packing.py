@@ -18,7 +18,8 @@ import numpy as np
 
 from gradwell.core.dtypes import named
 from gradwell.core.tensor import Tensor
-from gradwell.data.pipeline.elements import Columns, array_leaf, layout_for, with_tensors
+from gradwell.data.pipeline.columns import Columns
+from gradwell.data.pipeline.elements import array_leaf, layout_for, with_tensors
 
 _DICTS: dict[str, type] = {"columns": Columns, "ordered_dict": OrderedDict, "dict": dict}
 

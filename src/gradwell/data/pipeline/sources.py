@@ -6,6 +6,7 @@ Data that can be read by index is `Rows(Range(...), table)`. `shuffle`, `take`, 
 
 from __future__ import annotations
 
+import inspect
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -189,6 +190,14 @@ class _GeneratorCursor(Cursor):
         self.has_ended = True  # if it raises
         if self.items is None:
             self.items = self.draws.call(lambda: iter(self.stage.make()), continues=True)
+            if (
+                inspect.isgenerator(self.items)
+                and inspect.getgeneratorstate(self.items) == inspect.GEN_CLOSED
+            ):
+                raise RuntimeError(
+                    f"{self.stage.description} got a generator that is used up, so this pass would be empty. "
+                    "The function must make a new one at each call."
+                )
         item = self.draws.call(next, self.items, END, continues=True)
         self.has_ended = item is END
         self.position += not self.has_ended

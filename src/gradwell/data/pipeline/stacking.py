@@ -56,9 +56,14 @@ def _arrays_of_one_dtype(leaves: Sequence[Any]) -> list[np.ndarray]:
                 f"A batch holds tensors and strings, and an element has a {type(each).__name__} there. "
                 "Convert it in a `map` first."
             )
-        if each.dtype != arrays[0].dtype:
-            dtypes = f"{arrays[0].dtype} and {each.dtype}".replace("object", "string")
-            raise TypeError(f"A batch needs elements of one dtype, and these have {dtypes}.")
+    # An empty list, such as the words of an empty line, has no dtype of its own.
+    dtype = next((each for each in arrays if each.size), arrays[0]).dtype
+    for place, each in enumerate(arrays):
+        if each.dtype != dtype:
+            if each.size:
+                dtypes = f"{dtype} and {each.dtype}".replace("object", "string")
+                raise TypeError(f"A batch needs elements of one dtype, and these have {dtypes}.")
+            arrays[place] = np.empty(each.shape, dtype)
     return arrays
 
 

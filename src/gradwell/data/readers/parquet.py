@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.core.extras import needing_extra
+from gradwell.core.notices import warn
 from gradwell.data.pipeline.dataset import Dataset
 from gradwell.data.pipeline.elements import map_leaves, usable
 from gradwell.data.pipeline.stage import END
@@ -151,6 +152,17 @@ class _Blocks(BlockReader):
         self.file.close()
 
 
+def _warn_of_partitions(paths: list[Path], stored: list[str]) -> None:
+    """Spark and pyarrow move a column that they split by out of the files, into folders like `year=2024`."""
+    folders = [{part for part in path.parent.parts if "=" in part} for path in paths]
+    differing = set.union(*folders) - set.intersection(*folders)
+    if lost := sorted({part.partition("=")[0] for part in differing} - set(stored)):
+        warn(
+            f"The columns {lost} are only in the names of folders, as in {paths[0]}, and aren't read. "
+            "Add them in a `map` for each folder, or name the columns that you need in columns=."
+        )
+
+
 def read_parquet(
     paths: Paths,
     label: str | None = None,
@@ -163,15 +175,17 @@ def read_parquet(
     Names are matched as `read_csv` matches them, and columns keep their dtypes. A missing float is NaN and a
     missing string is empty. Any other missing value, or a missing label, needs an entry in `defaults`.
     """
-    require_names(columns=columns)
+    require_names(label, columns=columns)
     stages: list[TableFile] = []
-    for path in find_files(paths):
+    for path in (found := find_files(paths)):
         with _open(path) as file:
             schema, count = file.schema_arrow, file.metadata.num_rows
         fields = [each for each in schema if not each.name.startswith("__index_level_")]  # pandas's own
         find = Finder(keys_for([each.name for each in fields], path), path)
         if not stages:
             selection = Selection.of(find, columns, label)
+            if columns is None:
+                _warn_of_partitions(found, schema.names)
             fillers = selection.settings(find, defaults)
             first_types = [fields[place].type for place in selection.places_in(find)]
         fields = [fields[place] for place in selection.places_in(find)]

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwell.data.pipeline.elements import Columns, folded, leaves, map_leaves, row_of
+from gradwell.data.pipeline.columns import Columns, folded
+from gradwell.data.pipeline.elements import leaves, map_leaves, row_of
 from gradwell.data.pipeline.runs import Run
 from gradwell.data.pipeline.stacking import combine, stack_leaves
 from gradwell.data.pipeline.stage import END, Cursor
@@ -21,10 +22,8 @@ from gradwell.data.readers.files import DataFileError, File, FileCursor, FileRea
 
 
 def keys_for(names: Sequence[str], where: object) -> list[str]:
-    """Names in lower case and without spare spaces. Those that differ only in case keep it."""
-    tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
-    counts = Counter(name.lower() for name in tidy)
-    keys = [name.lower() if counts[name.lower()] == 1 else name for name in tidy]
+    """Names without spare spaces."""
+    keys = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
     for key, count in Counter(keys).items():
         if count > 1:
             raise DataFileError(f"{where}: {count} columns are named {key!r}.")
@@ -50,7 +49,7 @@ class Finder:
 
 @dataclass(frozen=True)
 class Selection:
-    """The columns that are read, by their keys in the first file. With a label, that comes last."""
+    """The columns that are read, spelt as the caller or else the first file does. A label comes last."""
 
     keys: list[str]
     has_label: bool
@@ -58,9 +57,11 @@ class Selection:
 
     @classmethod
     def of(cls, find: Finder, columns: Sequence[str] | None, label: str | None) -> Selection:
-        last = [] if label is None else [find(label)]
-        chosen = range(len(find.keys)) if columns is None else dict.fromkeys(map(find, columns))
-        keys = [find.keys[index] for index in [*(each for each in chosen if each not in last), *last]]
+        chosen = {find(name): name for name in (find.keys if columns is None else columns)}
+        if label is not None:
+            chosen.pop(find(label), None)
+            chosen[find(label)] = label
+        keys = list(chosen.values())
         if not keys:
             raise DataFileError(f"{find.where}: there is no column to read.")
         return cls(keys, label is not None, columns is None)
@@ -75,8 +76,8 @@ class Selection:
 
     def settings(self, find: Finder, by_name: Mapping[str, Any] | None) -> list[Any]:
         """An option's value for each column, or None."""
-        by_key = {find.keys[find(name)]: value for name, value in (by_name or {}).items()}
-        return [by_key.get(key) for key in self.keys]
+        by_place = {find(name): value for name, value in (by_name or {}).items()}
+        return [by_place.get(find(key)) for key in self.keys]
 
     def is_label(self, column: int) -> bool:
         return self.has_label and column == len(self.keys) - 1
@@ -90,7 +91,9 @@ class Selection:
         return f"{', '.join(self.keys)}{' as the label' * self.has_label}"
 
 
-def require_names(**lists: Any) -> None:
+def require_names(label: Any, **lists: Any) -> None:
+    if not isinstance(label, str | None):
+        raise TypeError(f"label is one column's name, not {label!r}. For several, take them in a `map`.")
     for argument, names in lists.items():
         if isinstance(names, str):
             raise TypeError(f"{argument} is a list, such as [{names!r}].")

@@ -134,11 +134,14 @@ class Survey:
             return boolean
         if not self._is_numeric(column):
             return str
+        is_first = count("text" + mark, column) == 1 and self.first["text" + mark, column].row == 0
         self._refuse(
             "text" + mark,
             column,
-            f"isn't a number, as the others there are. If it means that the value is missing, list it in "
-            f"na_values=. To read the column as text, give {as_text}",
+            "isn't a number, as the others there are. "
+            + "If this line has the columns' names, give its number as header_line=. " * is_first
+            + "If it means that the value is missing, list it in na_values=. "
+            f"To read the column as text, give {as_text}",
         )
         if not count("fraction" + mark, column):
             if count("leading zero", column):

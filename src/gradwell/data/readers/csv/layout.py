@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gradwell.data.pipeline.elements import folded
+from gradwell.data.pipeline.columns import folded
 from gradwell.data.readers.files import DataFileError, first_bytes, naming_the_line, open_text
 from gradwell.data.readers.tables import Finder, keys_for
 
@@ -107,9 +107,12 @@ class _Sample:
             if header.has_number:
                 header = full[0]
             if header.has_number:
+                may_be_one_column = self.delimiter == "," and len(self.used) == 2 and header.line > 1
                 raise DataFileError(
                     f"{path}, line {header.line}: this has numbers where the columns' names should be. Give "
                     f"names=[...] if there is no header, or else its line, as in header_line={header.line}."
+                    + ' For one column with decimal commas, give delimiter=";".'
+                    * may_be_one_column
                 )
         if not (above := self.rows[: self.rows.index(header)]):
             return header

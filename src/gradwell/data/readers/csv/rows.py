@@ -43,7 +43,7 @@ class Rows(StreamReader):
             cell.strip() for place, cell in enumerate(row) if place not in named
         ):
             text = self.layout.delimiter.join(row)
-            cause = f"it has {len(row)} cells, and the header has {self.layout.width}"
+            cause = f"it has {len(row)} cell{'s' * (len(row) > 1)}, and the header has {self.layout.width}"
             if len(row) == self.layout.width:
                 cause = "it has a value in a column without a name"
             raise DataFileError(f"{self.path}, line {line}: {cause}: {text!r:.120}")
