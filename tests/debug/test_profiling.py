@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import re
 
 import pytest
 import torch
@@ -170,3 +171,22 @@ def test_schedules_are_pytorchs(tmp_path):
     traces = [json.loads(file.read_text())["traceEvents"] for file in tmp_path.iterdir()]
     sizes = [[x["args"]["shapes"][0][0] for x in trace if x["name"] == "relu"] for trace in traces]
     assert sorted(sizes) == [[3, 4], [7, 8]]
+
+
+def test_time_outside_operations_is_stated():
+    with gw.debug.profile() as profile:
+        gw.ones(3)
+        for _ in range(5000):
+            recording.perf_counter_ns()  # each is a microsecond
+    whole, outside = re.findall(r"([\d.]+) ms (?:in all|of it outside operations)", profile.table())
+    assert float(outside) >= 5 and float(whole) - float(outside) == pytest.approx(
+        1e3 * profile.rows()[0].time
+    )
+
+
+def test_pytorchs_older_profiler():
+    with gw.autograd.profiler.profile(enabled=False) as nothing:
+        assert nothing is None
+    with gw.autograd.profiler.profile(use_cuda=False) as profile, gw.autograd.profiler.record_function("own"):
+        gw.ones(3)
+    assert [each.key for each in profile.key_averages()] == ["own", "full"] and "own" in profile.table()

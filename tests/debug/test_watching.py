@@ -65,3 +65,10 @@ def test_summary_needs_no_data():
         (x, ((2, 10**6),)) for x in ("", "0")
     ]
     assert found.parameters == 10**12 + 10**6
+
+
+def test_arguments_of_other_tools_are_named():
+    with pytest.raises(TypeError, match="model="), gw.debug.watch(make_model()):
+        pass
+    with pytest.raises(TypeError, match="example inputs"):
+        gw.debug.summary(make_model(), (3, 4))

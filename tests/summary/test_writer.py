@@ -269,3 +269,18 @@ def test_the_event_writer_is_looked_up_when_a_writer_opens(tmp_path, monkeypatch
     monkeypatch.setattr(event_file_writer, "EventFileWriter", lambda *a: folders.append(a[0]) or plain(*a))
     kind(tmp_path).close()
     assert folders == [str(tmp_path)]
+
+
+def test_a_run_goes_on_after_the_working_folder_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with gw.summary.SummaryWriter("run") as writer:
+        monkeypatch.chdir(tmp_path / "run")
+        writer.add_text("file", "café\udce9")
+        writer.add_scalars("loss", {"train": 1})
+        with pytest.raises(TypeError, match="must be a string"):
+            writer.add_text("settings", {"rate": 1})
+    assert writer.log_dir == "run" and (tmp_path / "run/loss_train").is_dir()
+    texts = [
+        value.tensor.string_val for event in events_in(tmp_path / "run") for value in event.summary.value
+    ]
+    assert texts == [["café\\udce9".encode()]]

@@ -87,7 +87,14 @@ def summary(model: Module, /, *args: Any, depth: int | None = None, **kwargs: An
     if args or kwargs:
         with evaluating(model), no_grad(), running_eagerly(), Observer() as observer:
             ModuleCalls(observer, note_output)
-            model(*args, **kwargs)
+            try:
+                model(*args, **kwargs)
+            except Exception as error:
+                if not any(isinstance(each, Tensor) for each in leaves_of((args, kwargs))):
+                    error.add_note(
+                        "summary takes example inputs, such as gw.zeros(1, 784), and not their sizes."
+                    )
+                raise
     layers = []
     for name, module in model.named_modules():
         if depth is None or not name or name.count(".") < depth:

@@ -113,7 +113,11 @@ class Profile:
         """The tables by operation and by module, or the one that `by` names, each with its slowest rows."""
         elapsed = self.recording.stop - self.recording.start
         parts = [self._table_by(each, row_limit, elapsed) for each in ([by] if by else _VIEWS[:2])]
-        totals = f"{as_time(elapsed)} in all; new tensors held {as_bytes(self.peak_memory)} at the most"
+        outside = elapsed - sum(span.own_time for span in self.recording.spans if span.kind in _COMPUTING)
+        totals = (
+            f"{as_time(elapsed)} in all, {as_time(outside)} of it outside operations; "
+            f"new tensors held {as_bytes(self.peak_memory)} at the most"
+        )
         return "\n\n".join([*filter(None, parts), totals])
 
     def _table_by(self, by: str, row_limit: int | None, elapsed: int) -> str:

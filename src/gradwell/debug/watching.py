@@ -45,6 +45,11 @@ def watch(
     0: float32[2] from 0 to 3, mean 1.5
     """
     require_no_capture("watch")
+    if not isinstance(pattern, str):
+        raise TypeError(
+            f"watch takes one pattern for modules' names, such as 'encoder.*', and not a "
+            f"{type(pattern).__name__}. A module goes in as model=."
+        )
     show = on_tensor or (None if on_gradient else _print_statistics)
     matches: dict[str, bool] = {}
 
@@ -71,4 +76,4 @@ def watch(
         yield
     if not any(matches.values()):
         some = [*matches][:_NAMES_IN_WARNING]
-        warn(f"watch: no module that was called matches {pattern!r}. Their names begin with {some}.")
+        warn(f"watch: no module that was called matches {pattern!r}. The first that ran are {some}.")

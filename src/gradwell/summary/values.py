@@ -74,7 +74,10 @@ def tensor(tag: str, value: Any) -> Summary:
 
 
 def text(tag: str, markdown: str) -> Summary:
-    strings = TensorProto(dtype="DT_STRING", string_val=[markdown.encode()], tensor_shape=shape_message([1]))
+    if not isinstance(markdown, str):
+        raise TypeError(f"The text {tag!r} must be a string, and it is {markdown!r:.60}. Pass str() of it.")
+    data = markdown.encode(errors="backslashreplace")  # a file's name can hold bytes that aren't text
+    strings = TensorProto(dtype="DT_STRING", string_val=[data], tensor_shape=shape_message([1]))
     return of_one(f"{tag}/text_summary", tensor=strings, metadata=for_plugin("text"))
 
 

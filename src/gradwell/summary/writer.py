@@ -44,6 +44,8 @@ class SummaryWriter:
     ) -> None:
         own_name = run_folder(f"{time.strftime('%b%d_%H-%M-%S')}_{socket.gethostname()}{comment}")
         self.log_dir = log_dir or os.path.join("runs", own_name)
+        # Events are appended by the file's path, which must outlast a change of the working folder.
+        self._folder = self.log_dir if "://" in os.fspath(self.log_dir) else os.path.abspath(self.log_dir)
         self.max_queue, self.flush_secs, self.filename_suffix = max_queue, flush_secs, filename_suffix
         self.all_writers: dict[str, FileWriter] = {}
         events = self.file_writer
@@ -59,7 +61,7 @@ class SummaryWriter:
             raise refusal(
                 "a SummaryWriter would write once, at capture.", "Return the value, and log it outside."
             )
-        folder = os.path.join(self.log_dir, *run)
+        folder = os.path.join(self._folder, *run)
         if folder not in self.all_writers:
             options = self.max_queue, self.flush_secs, self.filename_suffix
             self.all_writers[folder] = FileWriter(folder, *options)
@@ -216,7 +218,7 @@ class SummaryWriter:
             raise TypeError("hparam_dict and metric_dict must be dicts.")
         summaries = hyperparameters.session(hparam_dict, metric_dict, hparam_domain_discrete or {})
         summaries += [values.scalar(name, value) for name, value in metric_dict.items()]
-        with SummaryWriter(os.path.join(self.log_dir, run_name or str(time.time()))) as run:
+        with SummaryWriter(os.path.join(self._folder, run_name or str(time.time()))) as run:
             for summary in summaries:
                 run.file_writer.add_summary(summary, global_step)
 
