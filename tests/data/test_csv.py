@@ -69,8 +69,11 @@ def test_columns_are_found_however_they_are_spelt(read):
     assert plain(read(",x,X\n0,1,2\n")) == [{"column 1": 0, "x": 1, "X": 2}]
 
 
-def test_keys_keep_the_headers_spelling_and_any_spelling_finds_them(read):
+def test_keys_keep_the_headers_spelling_and_any_spelling_finds_them(read, tmp_path):
     dataset = read(CLEAN.replace("length,petal count,species", " Length , PETAL  Count,Species "))
+    path = tmp_path / "table.csv"
+    assert plain(read_csv(path, label="species")) == ROWS
+    assert list(next(iter(read_csv(path, label="Species")))[0]) == ["Length", "PETAL Count"]
     row = next(iter(dataset))
     assert list(row) == ["Length", "PETAL Count", "Species"] and {**row}["Length"] == 1.5
     assert row.pop("species") == "setosa" and row.pop("species", None) is None

@@ -164,7 +164,7 @@ def test_parquet(tmp_path):
         "Kind": pa.array([*"abababa"]).dictionary_encode(),
     }
     pq.write_table(pa.table(table), path, row_group_size=3)
-    dataset = data.read_parquet(path, label="kind", defaults={"score": -1})
+    dataset = data.read_parquet(path, label="Kind", defaults={"score": -1})
     rows = stopping_at_each(dataset)
     assert len(dataset) == count and [features["ID"] for features, _ in rows] == [*range(count)]
     last = {"ID": 5, "score": -1, "tokens": [0, 1], "grid": [[5, 1], [2, 3]], "day": "2024-01-06"}
@@ -250,7 +250,15 @@ def test_an_image_folder(tmp_path):
     (tmp_path / "dogs/phone.HEIC").touch()
     with pytest.warns(UserWarning, match=r"Left out 1 .*phone\.HEIC"):
         data.list_images(tmp_path)
+    Image.new("L", (2, 2)).save(tmp_path / "cats/download", "JPEG")
+    with pytest.warns(UserWarning, match="Left out") as warnings:
+        data.list_images(tmp_path)
+    assert "download, which has no picture's suffix" in str(warnings[1].message)
     (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/IMG_1.HEIC").touch()
+    with pytest.raises(FileNotFoundError, match=r"IMG_1\.HEIC is in a format that isn't read. Convert"):
+        data.list_images(tmp_path)
+    (tmp_path / "logs/IMG_1.HEIC").unlink()
     with pytest.raises(FileNotFoundError, match="logs has no image"):
         data.list_images(tmp_path)
     with pytest.raises(FileNotFoundError, match="no subfolder for each class"):

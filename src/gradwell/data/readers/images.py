@@ -6,6 +6,7 @@ import io
 import os
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,14 @@ def _having(suffixes: tuple[str, ...], paths: list[str]) -> list[str]:
     return [path for path in paths if path.lower().endswith(suffixes)]
 
 
+def _is_picture(path: str) -> bool:
+    """Browsers and chat programs save pictures with no suffix, or with one like `.jpg_large`."""
+    if os.path.isfile(path):
+        with suppress(*_DAMAGE), Image.open(path, formats=("JPEG", "PNG", "WEBP", "GIF")):
+            return True
+    return False
+
+
 def list_images(folder: PathLike, classes: Sequence[str] | None = None) -> ImageList:
     """The images at any depth under each subfolder, sorted. The subfolders' names, sorted, are the classes.
 
@@ -89,23 +98,29 @@ def list_images(folder: PathLike, classes: Sequence[str] | None = None) -> Image
         raise FileNotFoundError(
             f"{root} has no subfolder {wanted}. Put images in folders like cats/ and dogs/."
         )
-    unread = []
+    unread: list[str] = []
+    misnamed: list[str] = []
     for label, name in enumerate(found.classes):
         own = os.path.join(root, name)
         paths = list(files_under(own, (os.path.realpath(root),))) if name in present else []
-        images = _having(SUFFIXES, paths)
-        unread += _having(_OTHER_PICTURES, paths)
+        images, others = _having(SUFFIXES, paths), _having(_OTHER_PICTURES, paths)
+        unread += others
+        misnamed += filter(_is_picture, sorted(set(paths) - {*images, *others}))
         if not images and classes is None:
-            raise FileNotFoundError(
-                f"{own} has no image that ends in one of {', '.join(SUFFIXES)}. If it isn't a class, "
-                "remove it or list the others in classes=."
-            )
+            advice = "If it isn't a class, remove it or list the others in classes=."
+            if others:
+                advice = f"{others[0]} is in a format that isn't read. Convert such pictures to JPEG."
+            raise FileNotFoundError(f"{own} has no image that ends in one of {', '.join(SUFFIXES)}. {advice}")
         found.paths.extend(images)
         found.labels.extend([label] * len(images))
     loose = _having(SUFFIXES, [each.path for each in entries if not each.is_dir()])
-    for paths, reason in ((unread, "in a format that isn't read"), (loose, "in no class's folder")):
+    for paths, reason in (
+        (unread, "is in a format that isn't read"),
+        (misnamed, "has no picture's suffix"),
+        (loose, "is in no class's folder"),
+    ):
         if paths:
-            warn(f"Left out {len(paths)} of the pictures in {root}, such as {paths[0]}, which is {reason}.")
+            warn(f"Left out {len(paths)} of the pictures in {root}, such as {paths[0]}, which {reason}.")
     return found
 
 

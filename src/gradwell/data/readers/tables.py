@@ -47,6 +47,14 @@ class Finder:
         return found[0]
 
 
+def _spelt_like(label: str | None, find: Finder) -> Sequence[str]:
+    """A program that asks for `species` gets the same keys from a file whose header is in capitals."""
+    if label is None or not label.islower() or find.keys[find(label)].islower():
+        return find.keys
+    counts = Counter(map(folded, find.keys))
+    return [key.lower() if counts[folded(key)] == 1 else key for key in find.keys]
+
+
 @dataclass(frozen=True)
 class Selection:
     """The columns that are read, spelt as the caller or else the first file does. A label comes last."""
@@ -57,7 +65,7 @@ class Selection:
 
     @classmethod
     def of(cls, find: Finder, columns: Sequence[str] | None, label: str | None) -> Selection:
-        chosen = {find(name): name for name in (find.keys if columns is None else columns)}
+        chosen = {find(name): name for name in (_spelt_like(label, find) if columns is None else columns)}
         if label is not None:
             chosen.pop(find(label), None)
             chosen[find(label)] = label

@@ -61,14 +61,16 @@ def read_csv(
     This call reads the files through once, in constant memory, to choose each column's dtype from all of its
     cells. What is damaged or ambiguous raises `DataFileError` here, with its line and what to do.
 
-    Names are spelt as in `columns`, or else as in the header. Looking one up ignores case and spaces.
+    Keys are spelt as in `columns`, or else as in the header; in lower case if `label` is and the header's
+    name for it isn't. Looking one up ignores case, spaces and underscores.
+
     `dtypes` gives columns a dtype or `str`, and `defaults` a value for their missing cells. `names` is for a
     file without a header, or with `header_line` replaces it. The delimiter, the decimal mark and the header's
     line are found unless they are given. Without `quotes`, a quotation mark is a character like any other.
 
     >>> _ = open("flowers.csv", "w").write("Petal;Species\\n1,5;setosa\\n4,25;virginica\\n")
     >>> next(iter(gw.data.read_csv("flowers.csv", label="species")))
-    ({'Petal': tensor(1.5000)}, 'setosa')
+    ({'petal': tensor(1.5000)}, 'setosa')
     """
     require_names(label, columns=columns, names=names, na_values=na_values)
     if decimal not in (None, ".", ","):
