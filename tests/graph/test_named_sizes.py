@@ -295,3 +295,15 @@ def test_a_strided_argument_that_is_written_under_another_name_raises():
     state = gw.zeros(2, 2)
     with pytest.raises(RuntimeError, match="under another name"):
         gw.function(lambda a: state.add_(1) + a, ROWS)(state.T)
+
+
+def test_a_slice_that_is_empty_at_most_sizes_can_be_written():
+    def function(x):
+        y = x.clone()
+        y[-2:3, ::2].add_(1)
+        return y
+
+    captured = gw.function(function, [gw.TensorSpec(("n", 4))])
+    for x in (gw.randn(n, 4) for n in (8, 1, 3, 4)):
+        assert gw.equal(captured(x), function(x))
+    assert captured.capture_count == 1

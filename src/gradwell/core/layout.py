@@ -74,8 +74,9 @@ class Layout:
     @cached_property
     def repeats_elements(self) -> bool:
         """Whether one element certainly stands at several indices, as after `expand`."""
-        return self.numel > self.span or any(
-            n > 1 and not s for n, s in zip(self.shape, self.strides) if self.numel
+        # Where a named size makes it empty, the formula for its span can be negative.
+        return self.numel > 0 and (
+            self.numel > self.span or any(n > 1 and not s for n, s in zip(self.shape, self.strides))
         )
 
     @cached_property
