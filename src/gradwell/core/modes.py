@@ -13,6 +13,7 @@ from typing import Any, Self
 class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
+        self.in_no_grad = False  # an export records nothing, and needs to know where the model wouldn't
         self.interceptors: tuple[Any, ...] = ()  # innermost last
         self.capture: Any = None  # the `graph.tracing.Trace` that operations are being recorded in
         self.autocast: Any = None  # the dtype that products are narrowed to
@@ -42,6 +43,8 @@ def running_eagerly() -> Iterator[None]:
 
 def is_grad_enabled() -> bool:
     """Whether operations on this thread are being recorded for `backward`."""
+    if modes.capture and not (modes.grad_enabled or modes.in_no_grad):
+        modes.capture.flow.note_gap_everywhere("the answer of `is_grad_enabled()`")
     return modes.grad_enabled
 
 
@@ -56,23 +59,24 @@ class _GradMode:
         return super().__new__(cls)
 
     def __init__(self) -> None:
-        self._previous: list[bool] = []
+        self._previous: list[tuple[bool, bool]] = []
 
     def __enter__(self) -> Self:
-        self._previous.append(modes.grad_enabled)
-        modes.grad_enabled = self.mode
+        self._previous.append((modes.grad_enabled, modes.in_no_grad))
+        modes.grad_enabled, modes.in_no_grad = self.mode, not self.mode
         return self
 
     def __exit__(self, *_: object) -> None:
-        modes.grad_enabled = self._previous.pop()
+        modes.grad_enabled, modes.in_no_grad = self._previous.pop()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(callee: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-            previous, modes.grad_enabled = modes.grad_enabled, self.mode
+            previous = modes.grad_enabled, modes.in_no_grad
+            modes.grad_enabled, modes.in_no_grad = self.mode, not self.mode
             try:
                 return callee(*arguments, **keywords)
             finally:
-                modes.grad_enabled = previous
+                modes.grad_enabled, modes.in_no_grad = previous
 
         def generate(*arguments: Any, **keywords: Any) -> Generator[Any, Any, Any]:
             generator = function(*arguments, **keywords)

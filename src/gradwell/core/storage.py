@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
+from weakref import WeakSet
 
 from gradwell.core.devices import Device, cpu, meta
 from gradwell.runtime.allocator import SizeClass, size_class
@@ -20,13 +21,23 @@ class VersionCounter:
 class Storage(VersionCounter):
     """Bytes on a device. Unless this is a `PooledStorage`, `owner` keeps them alive, or there are none."""
 
-    __slots__ = ("__weakref__", "address", "device", "owner", "readers", "size_in_bytes")
+    __slots__ = ("__weakref__", "address", "device", "owner", "readers", "size_in_bytes", "watchers")
     is_private = False  # whether only the tensors on this storage can see its memory
 
     def __init__(self, address: int, size_in_bytes: int, device: Device, owner: Any = None) -> None:
         self.address, self.size_in_bytes, self.device, self.owner = address, size_in_bytes, device, owner
         self.version = 0
         self.readers: Any = None  # a weak reference to what `autograd/kept.py` has to hear of writes
+
+    def watch(self, watcher: Any) -> None:
+        """Have `watcher.outdate()` called for the writes that `version` doesn't count."""
+        if not hasattr(self, "watchers"):  # few storages have any, so none starts with the attribute
+            self.watchers: WeakSet[Any] = WeakSet()
+        self.watchers.add(watcher)
+
+    def note_uncounted_write(self) -> None:
+        for watcher in list(getattr(self, "watchers", ())):
+            watcher.outdate()
 
     def data_ptr(self) -> int:
         return self.address
@@ -41,6 +52,24 @@ class Storage(VersionCounter):
 
     def __reduce__(self) -> Any:
         raise TypeError("A storage can't be copied or pickled on its own. Copy or pickle its tensor.")
+
+
+class SeparateCounter(VersionCounter):
+    """That of `.data`: autograd mustn't hear of its writes, and a storage's watchers must."""
+
+    __slots__ = ("_count", "storage")
+
+    def __init__(self, storage: Storage) -> None:
+        self._count, self.storage = 0, storage
+
+    @property
+    def version(self) -> int:
+        return self._count
+
+    @version.setter
+    def version(self, version: int) -> None:
+        self._count = version
+        self.storage.note_uncounted_write()
 
 
 class ReadOnlyStorage(Storage):

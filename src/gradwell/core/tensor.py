@@ -12,7 +12,7 @@ from gradwell.core.methods import TensorMethods
 from gradwell.core.modes import modes
 from gradwell.core.notices import warn
 from gradwell.core.shapes import Ints, MemoryFormat, Size, contiguous_format, wrap_dim
-from gradwell.core.storage import Storage, VersionCounter, storage_maker
+from gradwell.core.storage import SeparateCounter, Storage, VersionCounter, storage_maker
 
 if TYPE_CHECKING:
     from gradwell.core.autograd.nodes import LeafHooks, Node
@@ -227,6 +227,8 @@ class Tensor(TensorMethods):
             raise RuntimeError("Can't detach views in-place. Use detach() instead.")
         if hasattr(self._address, "whole"):  # inside vmap, the batch has a history too
             self._address = self.detach()._address
+        if modes.capture:
+            modes.capture.flow.note_detached(self)
         self._node, self._requires_grad = None, False
         return self
 
@@ -234,7 +236,7 @@ class Tensor(TensorMethods):
     def data(self) -> Tensor:
         """Like `detach()`, but autograd misses writes through it. Assigning it replaces the memory."""
         alias = self.detach()
-        alias._counter = VersionCounter()
+        alias._counter = SeparateCounter(alias._storage)
         return alias
 
     @data.setter
@@ -245,6 +247,8 @@ class Tensor(TensorMethods):
             raise RuntimeError(
                 f"A tensor that requires gradients needs floating-point data, not {data.dtype}."
             )
+        if modes.capture:
+            modes.capture.flow.note_exchange("an assignment to `.data`", self, data)
         if data._storage is not self._storage:
             self._counter = data._counter
         if data._address != self._address or data._layout is not self._layout:
@@ -255,6 +259,8 @@ class Tensor(TensorMethods):
     def _make_subclass(cls: type[Any], data: Tensor, require_grad: builtins.bool = False) -> Any:
         """An instance of a subclass on the memory of `data`, with no history."""
         made = new_tensor(data._layout, data._storage, data._address, data._counter, cls)
+        if modes.capture:
+            modes.capture.flow.note_detached(made)
         return made.requires_grad_(require_grad)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from gradwell.core.modes import no_grad
+from gradwell.core.modes import modes, no_grad
 from gradwell.core.shapes import contiguous_format
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.errors import ExportError, UncapturedError
@@ -18,7 +18,9 @@ from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, concrete
 from gradwell.graph.capture import Call, Captured, capture
 from gradwell.graph.errors import CaptureError, Place, place_of_definition
+from gradwell.graph.gradient_flow import Gap
 from gradwell.graph.nests import leaves
+from gradwell.graph.outcome import Given
 from gradwell.graph.passes.simplify import remove_dead_code
 from gradwell.graph.rewriting import converted
 from gradwell.graph.signatures import Signature
@@ -51,6 +53,8 @@ class Frozen:
     weight_names: dict[ir.Buffer, str]  # as in the state dict, for the constants that are in one
     returns_tuple: bool
     parameters: frozenset[ir.Buffer] = frozenset()  # the constants that were trained
+    detached: Mapping[ir.Apply, Sequence[int]] = field(default_factory=dict)  # operands without a gradient
+    gaps: Sequence[Gap] = ()  # between inputs or weights and outputs, whose gradients the graph doesn't give
 
     @property
     def example_sizes(self) -> dict[str, int]:
@@ -108,8 +112,10 @@ def _freeze_at(model: Callable[..., Any], specs: tuple[TensorSpec, ...], sizes: 
     for name, tensor in owner.state_dict(keep_vars=True).items() if isinstance(owner, Module) else ():
         state_names.setdefault(id(tensor), name)
     buffers = {id(tensor): each.buffer for tensor, each in zip(tensors, captured.outcome.inputs)}
-    for tensor, each, name in zip(tensors, captured.outcome.inputs, captured.tensor_names()):
-        if each.is_written:
+    replaced = [each.owner for each in captured.outcome.assignments if each.attribute == "data"]
+    moved = {each.position for each in replaced if isinstance(each, Given)}
+    for at, (tensor, each, name) in enumerate(zip(tensors, captured.outcome.inputs, captured.tensor_names())):
+        if each.is_written or at in moved:
             raise _keeps_state(captured.body, each.buffer, state_names.get(id(tensor), name))
     given = tuple(buffers.pop(id(each)) for each in examples)
     weights = {buffers[id(each)]: each.detach() for each in tensors if id(each) in buffers}
@@ -126,6 +132,8 @@ def _freeze_at(model: Callable[..., Any], specs: tuple[TensorSpec, ...], sizes: 
         {buffers[key]: name for key, name in state_names.items() if buffers.get(key) in used},
         returns_tuple,
         frozenset(buffers[id(each)] for each in tensors if isinstance(each, Parameter)),
+        captured.flow.detached,
+        captured.flow.gaps_in(captured.body.nodes, [*given, *filter(used.__contains__, weights)], outputs),
     )
 
 
@@ -138,6 +146,10 @@ def _capture(
     """The graph, and the tensor for each of its inputs. The model gets copies of the `copied` arguments."""
 
     def run(*tensors: Tensor) -> tuple[list[Tensor], bool]:
+        with modes.capture.flow.watching() if modes.capture else nullcontext():
+            return compute(*tensors)
+
+    def compute(*tensors: Tensor) -> tuple[list[Tensor], bool]:
         given = [each.clone() if at in copied else each.view(each.shape) for at, each in enumerate(tensors)]
         result = converted(model)(*given)
         results = [each for each in leaves(result) if each is not None]

@@ -22,7 +22,7 @@ class Model(Module):
 
     `inputs` and `outputs` are its specs. To fine-tune it, call `requires_grad_()`: it then runs operation by
     operation wherever gradients are on, and `gw.function` can capture it like any module. It notices changes
-    to its weights, except those through `.data` or NumPy: after those, call `refresh()`.
+    to its weights, except through a NumPy array from before its last call: after those, call `refresh()`.
     """
 
     def __init__(

@@ -42,10 +42,18 @@ class Programs:
         ]
         self._modules = _members([each._modules for each in modules])
         self._is_trained, self._is_stale = any(each[-1] for each in self._weights), False
+        weights = [weight for _, _, weight, *_ in self._weights]
+        # One that was made of another tensor's `.data` doesn't count the writes through that tensor.
+        self._storages = [(x._storage, x._storage.version) for x in weights if x._counter is not x._storage]
+        for weight in weights:
+            weight._storage.watch(self)
         self._graphs: list[tuple[Frozen, ir.Body]] = []
         self._by_sizes: dict[tuple[int, ...], Runner | None] = {}
         self._by_layouts: dict[tuple[Any, ...], Runner] = {}  # of arguments that need no conversion
         self._planning = threading.RLock()
+
+    def outdate(self) -> None:
+        self._is_stale = True
 
     def is_current(self) -> bool:
         for table, name, weight, version, address, layout, requires_grad in self._weights:
@@ -59,6 +67,9 @@ class Programs:
                 return False
         for table, name, module in self._modules:
             if table.get(name) is not module:
+                return False
+        for storage, version in self._storages:
+            if storage.version != version:
                 return False
         return not self._is_stale
 
@@ -77,8 +88,6 @@ class Programs:
                 key.append((each.dtype, each.shape, each.strides, each.flags.aligned))
                 addresses.append(each.ctypes.data)
         if is_tracked and modes.grad_enabled:
-            if self._is_trained and self._by_sizes:  # a step may follow that writes through `.data`
-                self._is_stale = True
             return None
         if runner := len(key) == len(args) and self._by_layouts.get(tuple(key)):
             return runner(addresses)

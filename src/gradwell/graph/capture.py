@@ -18,6 +18,7 @@ from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions
 from gradwell.graph.backward import Backward
 from gradwell.graph.errors import CaptureError, Place, place_of_definition, refusal, users_part
+from gradwell.graph.gradient_flow import GradientFlow
 from gradwell.graph.guards import Guards, Path, Watcher
 from gradwell.graph.nests import leaves
 from gradwell.graph.outcome import Outcome
@@ -62,6 +63,7 @@ class Captured:
     assumptions: Assumptions
     settings: tuple[Any, ...]
     exposed: set[int]  # which of the tensors that have specs it writes or hands out
+    flow: GradientFlow
 
     @cached_property
     def optimized(self) -> ir.Body:
@@ -158,7 +160,17 @@ def _trace_call(call: Call, loose: Collection[Path]) -> tuple[Captured | None, W
     inputs = [each.buffer for each in sorted(outcome.inputs, key=lambda each: not each.is_written)]
     body = trace.body(trace.root, [*inputs, *floats], outputs)
     captured = Captured(
-        body, outcome, backward, residuals, guards, floats, sizes, trace.assumptions, before, exposed
+        body,
+        outcome,
+        backward,
+        residuals,
+        guards,
+        floats,
+        sizes,
+        trace.assumptions,
+        before,
+        exposed,
+        trace.flow,
     )
     return captured, watcher
 

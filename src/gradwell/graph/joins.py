@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwell.core.dtypes import can_cast, dtype_of_number
 from gradwell.core.layout import Layout
+from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.graph.errors import refusal
 from gradwell.graph.nests import parts_of, rebuilt, spell_key
@@ -115,4 +116,6 @@ def number_for(slot: Slot, value: Any) -> Any:
 
 def write_into(target: Tensor, value: Any) -> None:
     if value is not ABSENT:
-        target.detach().copy_(0 if value is ZERO else value.detach() if isinstance(value, Tensor) else value)
+        with modes.capture.flow.passing():
+            source = 0 if value is ZERO else value.detach() if isinstance(value, Tensor) else value
+            target.detach().copy_(source)

@@ -187,11 +187,13 @@ class _Loop:
             value = following[slot]
             if isinstance(value, Tensor):
                 if is_same_place(self.trace.traced(value), given[slot]):
+                    self.trace.flow.note_carried(value)
                     continue
                 source = cell_of(value)
                 if cell in changed and (source.scope is not scope or source in cells.values()):
                     raise ambiguous_write()  # the next iteration would write into that other tensor
-                value = value.detach().clone() if source in cells.values() else value
+                with self.trace.flow.passing():
+                    value = value.detach().clone() if source in cells.values() else value
             moves[slot] = value
         if any(alias.last_read > scope.first_number for cell in changed for alias in cell.aliases):
             raise ambiguous_write()

@@ -198,7 +198,9 @@ class _Builder:
         lines.append(f"if watchers := {constant(modes)}.interceptors: report({used})")
         recycled = self._allocate()
         lines += [
-            f"t{at}._counter.version += 1" for at, each in enumerate(outcome.inputs) if each.counts_writes
+            f"t{at}._counter.version += 1" if each.counts_writes else f"t{at}._storage.note_uncounted_write()"
+            for at, each in enumerate(outcome.inputs)
+            if each.counts_writes or each.is_written
         ]
         values = [
             *(f"t{at}._address" for at, each in enumerate(outcome.inputs) if not each.is_written),

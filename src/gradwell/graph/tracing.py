@@ -28,6 +28,7 @@ from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, is_symbolic
 from gradwell.graph.errors import refusal, users_place
+from gradwell.graph.gradient_flow import GradientFlow
 from gradwell.graph.provenance import Provenance
 from gradwell.graph.refusals import ambiguous_write, data_dependent_size, host_read, write_to_listed
 from gradwell.graph.scopes import ORIGIN, Cell, Scope, TracedStorage, cell_of, is_same_place, tensor_on
@@ -46,6 +47,7 @@ class Trace:
         self.producers: dict[ir.Buffer, tuple[ir.Apply, Scope]] = {}  # of 0-d tensors
         self.registers: dict[Any, Any] = {}  # by the element that was read into each
         self.provenance = Provenance()
+        self.flow = GradientFlow()
         self.replay = 0  # for the nodes that are recorded now
         self.root = self.scope = Scope(None)
         self.root.is_open = True
@@ -255,6 +257,7 @@ class Trace:
             return self._write(primitive, operands, parameters, into, is_tracked)
         if isinstance(primitive, View):
             result = _view(primitive, operands, parameters, inferred)
+            self.flow.note_view(primitive, operands[0], result)
         else:
             result = self._compute(primitive, operands, parameters, inferred)
         if is_tracked:
@@ -290,6 +293,7 @@ class Trace:
         read = tuple(map(self.operand, operands))
         node = ir.Apply(primitive, read, parameters, refs, (), self.provenance.place(), self.replay)
         self.add(node)
+        self.flow.note_node(node, operands)
         if len(refs) == 1 and not layouts[0].ndim:
             self.producers[refs[0].buffer] = node, self.scope
         results = tuple(ref and tensor_on(Cell(ref.buffer, self.scope)) for ref in refs)
@@ -318,7 +322,9 @@ class Trace:
             self._begin_write(primitive.name, target)
             cell_of(target).buffer = after[ref.buffer]
         results = tuple(ir.Ref(after[ref.buffer], ref.layout, ref.offset) for ref in before)
-        self.add(ir.Apply(primitive, read, parameters, results, tuple(after), self.provenance.place()))
+        node = ir.Apply(primitive, read, parameters, results, tuple(after), self.provenance.place())
+        self.add(node)
+        self.flow.note_node(node, operands, into)
         if finish is not None:
             finish()
             self.provenance.note(into)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwell.core.dtypes import Scalar
+from gradwell.core.modes import modes
 from gradwell.core.shapes import broadcast, wrap_dim, wrap_dims
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import deliver, method
@@ -105,7 +106,7 @@ def _distances_by_product(x1: Tensor, x2: Tensor) -> Tensor:
     left = cat([a * -2, a.square().sum(-1, True), a.new_ones(*a.shape[:-1], 1)], -1)
     right = cat([b, b.new_ones(*b.shape[:-1], 1), b.square().sum(-1, True)], -1)
     squares = (left @ right.mT).to(x1.dtype)
-    if not squares.requires_grad:
+    if not (squares.requires_grad or modes.capture):  # a saved graph may be differentiated later
         return squares.clamp_(min=0).sqrt_()
     touch = squares <= 0  # where the root has no gradient
     return squares.masked_fill(touch, 1).sqrt().masked_fill(touch, 0)

@@ -10,7 +10,7 @@ from gradwell.core.devices import cpu
 from gradwell.core.dtypes import DType, uint8
 from gradwell.core.layout import dense, strided
 from gradwell.core.shapes import Ints
-from gradwell.core.storage import ReadOnlyStorage, Storage
+from gradwell.core.storage import ReadOnlyStorage, SeparateCounter, Storage
 from gradwell.core.tensor import Tensor, new_tensor
 from gradwell.ops.attach import method
 from gradwell.ops.interchange import as_array
@@ -70,8 +70,11 @@ def _move(tensor: Tensor, new: Storage) -> None:
     is_alone = sys.getrefcount(old) <= 3 + (tensor._counter is old)
     referrers = [tensor] if is_alone else gc.get_referrers(old)
     views = [each for each in referrers if isinstance(each, Tensor)]
+    counters = [each for each in referrers if isinstance(each, SeparateCounter)]
+    for separate in counters:
+        separate.storage = new
     # Anything else may be autograd, which watches the old count of writes. That then stays, with its memory.
-    counter = new if len(views) == len(referrers) else old
+    counter = new if len(views) + len(counters) == len(referrers) else old
     for each in views:
         if each._storage is old:
             each._storage, each._address = new, new.address + each._address - old.address

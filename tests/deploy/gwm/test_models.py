@@ -130,26 +130,63 @@ def test_a_loaded_model_is_captured_copied_and_saved_again(name):
         assert_matches_eager([again(*arrays)], model, arrays)
 
 
-@pytest.mark.parametrize("change", ["in place", "assigned", "module", "data", "data after a step"])
+def halve_through_data(weight):
+    weight.data -= weight.data * 0.5
+
+
+def write_an_older_array(again, name, arrays):
+    array = again.get_parameter(name).numpy()
+    again(*arrays)
+    array *= 0.5
+    again.refresh()
+
+
+def write_the_tensor_that_it_was_made_from(again, name, arrays):
+    source = again.get_parameter(name).clone()
+    again.get_parameter(name).data = source.data
+    again(*arrays)
+    source *= 0.5
+
+
+CHANGES = {
+    "in place": lambda again, model, _: again.load_state_dict(model.state_dict()),
+    "assigned": lambda again, model, _: again.load_state_dict(model.state_dict(), assign=True),
+    "module": lambda again, model, _: again.add_module("0", model[0]),
+    "data": lambda again, *_: halve_through_data(again.get_parameter("0.weight")),
+    "view of data": lambda again, model, _: again.get_parameter("0.weight").data[:].copy_(model[0].weight),
+    "captured": lambda again, *_: gw.function(halve_through_data)(again.get_parameter("0.weight")),
+    "array": lambda again, *_: again.get_parameter("0.weight").numpy().__imul__(0.5),
+    "older array": lambda again, _, arrays: write_an_older_array(again, "0.weight", arrays),
+    "shared": lambda again, _, arrays: write_the_tensor_that_it_was_made_from(again, "0.weight", arrays),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
 def test_a_changed_weight_is_seen(change):
     (model, again), arrays = case_model("mlp"), CASES["mlp"].inputs(7)
     again(*arrays)
     with gw.no_grad():
-        model[0].weight.mul_(2)
-    if change == "module":
-        again.add_module("0", model[0])
-    elif change == "data":
-        again.get_parameter("0.weight").data.mul_(2)
-        again.refresh()
-    elif change == "data after a step":
-        with gw.no_grad():
-            again.requires_grad_()(*arrays)
-        again(*arrays)
-        again.get_parameter("0.weight").data.mul_(2)
-    else:
-        again.load_state_dict(model.state_dict(), assign=change == "assigned")
-    with gw.no_grad():
+        model[0].weight.mul_(0.5)
+        CHANGES[change](again, model, arrays)
         assert_matches_eager([again(*arrays)], model, arrays)
+
+
+def test_a_write_through_the_data_of_another_tensor_costs_no_new_program():
+    (model, again), arrays = case_model("mlp"), CASES["mlp"].inputs(7)
+    again(*arrays)
+    programs = again._programs
+    halve_through_data(model[0].weight), again.get_parameter("0.weight").data.sum(), again(*arrays)
+    assert again._programs is programs
+
+
+def test_a_model_that_replaces_its_own_data_keeps_state():
+    class Growing(nn.Linear):
+        def forward(self, x):
+            self.bias.data = self.bias + 1
+            return super().forward(x)
+
+    with pytest.raises(ExportError, match=r"changes `bias`.*keeps no state"):
+        saved(Growing(5, 2), ROWS)
 
 
 def test_inputs_in_any_form_give_one_answer_and_hooks_run_once():

@@ -48,12 +48,8 @@ def gradients(function, operands):
 # Three give Python's values, and one updates running statistics.
 REFUSED = {"equal", "contains", "broadcast_shapes", "batch_norm_training"}
 FIXED = {"conv2d dilated"}  # its filter is larger than its input, for sizes in general
-# No file holds what stops their gradients: `detach`, `no_grad`, or a view that leaves its source.
-CUT_OFF = {
-    *(f"{name} weight" for name in ("mse_loss", "l1_loss", "huber_loss", "binary_cross_entropy")),
-    *(f"binary_cross_entropy_with_logits {name}" for name in ("weight", "pos_weight")),
-    *("batch_norm_evaluation", "embedding_max_norm", "as_strided_overlap"),
-}
+# One renormalises its weight unseen, and one has a view that leaves its source, where no gradient follows.
+CUT_OFF = {"embedding_max_norm", "as_strided_overlap"}
 
 
 @pytest.mark.sampled(60)

@@ -210,6 +210,8 @@ class Function:
             if not _among(tensor, originals):
                 raise RuntimeError(f"{cls.__name__} marked a tensor as dirty, and must return it.")
             tensor._counter.version += 1
+        if modes.capture:
+            modes.capture.flow.note_gap(f"the `backward` of `{cls.__name__}`", inputs, originals)
         results = list(originals)
         if modes.grad_enabled and any(context.needs_input_grad):
             node.take_results(results, inputs)

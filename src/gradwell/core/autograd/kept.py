@@ -87,6 +87,7 @@ def announce_write(target: Tensor, counts: bool = True) -> None:
 
 def announce_export(tensor: Tensor) -> None:
     """Its memory is about to become an array's too."""
+    tensor._storage.note_uncounted_write()
     if tensor._storage.size_in_bytes >= _LEAST_SHARED_BYTES:
         _exported.add(tensor._storage)
         if tensor._storage.readers:

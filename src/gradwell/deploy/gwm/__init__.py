@@ -7,6 +7,7 @@ Library kernels don't check their buffers, so nothing from a file reaches one un
     operations.py                       the primitives that a file can name, and their parameters
     checking.py, requirements.py        for given sizes: each view's bounds, and all that a kernel trusts
     replay.py, model.py                 running the nodes as ordinary operations, which `Model` captures
+    gaps.py                             refusing the gradients that a file couldn't hold
     kernel_reading.py                   users' kernels, whose bounds checks are always made anew
     writing.py, kernel_writing.py       the way back
 """

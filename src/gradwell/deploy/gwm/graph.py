@@ -39,6 +39,7 @@ class Memory(Shaped):
 class View(Shaped):
     memory: Memory
     offset: Any = 0  # in elements of the view's dtype
+    is_detached: bool = False
 
 
 class Weight(NamedTuple):
@@ -97,6 +98,14 @@ class Control(Node):
     written: tuple[Memory, ...]  # of those from before it
 
 
+class Gap(NamedTuple):
+    """The gradients of these outputs for these inputs and weights weren't saved."""
+
+    cause: str
+    sources: list[Memory]
+    outputs: list[Memory]
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     sizes: dict[str, Number]
@@ -107,6 +116,7 @@ class Graph:
     nodes: list[Node]
     outputs: dict[str, Memory]
     returns_tuple: bool
+    gaps: list[Gap]
 
 
 def walk(nodes: Sequence[Node]) -> Iterator[Node]:

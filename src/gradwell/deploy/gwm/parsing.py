@@ -46,7 +46,7 @@ def row_major(shape: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def parse(document: Any) -> graph.Graph:
-    return _Parser(record(document, _KEYS)).parse()
+    return _Parser(record(document, _KEYS, ["unsaved_gradients"])).parse()
 
 
 class _Parser:
@@ -81,8 +81,9 @@ class _Parser:
         require(len(made) == len(outputs) > 0, "each output must be a memory of its own that a node makes")
         returns_tuple = typed(document["returns_tuple"], bool)
         require(returns_tuple or len(outputs) == 1, "several outputs need a tuple")
+        gaps = [self.gap(each, made) for each in typed(document.get("unsaved_gradients", []), list)]
         sizes, examples = self.numbers.sizes, self.numbers.examples
-        return graph.Graph(sizes, examples, conditions, inputs, weights, nodes, outputs, returns_tuple)
+        return graph.Graph(sizes, examples, conditions, inputs, weights, nodes, outputs, returns_tuple, gaps)
 
     def shaped(self, given: dict[str, Any], dtype: DType | None = None) -> tuple[DType, Any, Any]:
         shape = tuple(map(self.numbers.size, typed(given["shape"], list)))
@@ -121,6 +122,13 @@ class _Parser:
         require(not isinstance(value, Number), "a condition's value must be a plain number")
         return number, value
 
+    def gap(self, entry: Any, outputs: set[Memory]) -> graph.Gap:
+        given = record(entry, ["cause", "sources", "outputs"])
+        sources, ends = (list(map(self.memory, typed(given[key], list))) for key in ("sources", "outputs"))
+        is_between = self.given.issuperset(sources) and outputs.issuperset(ends)
+        require(is_between, "an unsaved gradient must be one of outputs, for inputs and weights")
+        return graph.Gap(typed(given["cause"], str), sources, ends)
+
     # Scopes
 
     def define(self, key: Any) -> Any:
@@ -146,13 +154,15 @@ class _Parser:
         return number
 
     def view(self, value: Any) -> View:
-        is_whole = len(typed(value, dict)) == 1
-        record(value, ["memory"] if is_whole else ["memory", "shape"], ["dtype", "strides", "offset"])
-        memory = self.memory(value["memory"])
+        is_whole = typed(value, dict).keys() <= {"memory", "detached"}
+        required = ["memory"] if is_whole else ["memory", "shape"]
+        record(value, required, ["dtype", "strides", "offset", "detached"])
+        memory, is_detached = self.memory(value["memory"]), typed(value.get("detached", False), bool)
         require(memory in self.visible, "it reads a memory that has no contents here")
         if is_whole:
-            return View(memory.dtype, memory.shape, memory.strides, memory)
-        return View(*self.shaped(value, memory.dtype), memory, self.number(value.get("offset", 0), int))
+            return View(memory.dtype, memory.shape, memory.strides, memory, 0, is_detached)
+        offset = self.number(value.get("offset", 0), int)
+        return View(*self.shaped(value, memory.dtype), memory, offset, is_detached)
 
     def operand(self, value: Any, letter: str) -> Any:
         if value is None and letter.islower():
@@ -168,6 +178,7 @@ class _Parser:
 
     def write(self, target: View) -> View:
         require(target.memory not in self.given, "it writes into an input or a weight")
+        require(not target.is_detached, "it writes into a detached view")
         self.written.append(target.memory)
         return target
 

@@ -12,6 +12,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.gwm import graph
+from gradwell.deploy.gwm.gaps import guarded
 from gradwell.deploy.gwm.graph import Memory, View
 from gradwell.deploy.gwm.numbers import value_of
 from gradwell.graph import control
@@ -33,7 +34,7 @@ def replay(saved: graph.Graph, sizes: graph.Values, given: dict[Memory, Tensor])
     for memory, tensor in given.items():
         machine.keep(memory, tensor)
     machine.block(saved.nodes)
-    return [machine.tensors[each] for each in saved.outputs.values()]
+    return guarded(saved, given, [machine.tensors[each] for each in saved.outputs.values()])
 
 
 class _Machine:
@@ -100,7 +101,9 @@ class _Machine:
         return self._view(view)
 
     def _operand(self, operand: Any) -> Any:
-        return self._view(operand) if isinstance(operand, View) else self._number(operand)
+        if not isinstance(operand, View):
+            return self._number(operand)
+        return self._view(operand).detach() if operand.is_detached else self._view(operand)
 
     # Operations
 

@@ -72,6 +72,10 @@ class _Writer:
                 for spec, each in zip(frozen.outputs, body.outputs)
             ],
             "returns_tuple": frozen.returns_tuple,
+            "unsaved_gradients": [
+                {"cause": cause, "sources": self.indices_of(sources), "outputs": self.indices_of(results)}
+                for cause, sources, results in frozen.gaps
+            ],
             "memories": self.memories,
             "numbers": self.numbers.table,
             "kernels": self.kernels,
@@ -89,6 +93,9 @@ class _Writer:
         self.indices[buffer], self.layouts[buffer] = len(self.memories), layout or buffer.layout
         self.memories.append({"dtype": buffer.layout.dtype.name, **self.shaped(self.layouts[buffer])})
         return self.indices[buffer]
+
+    def indices_of(self, buffers: Any) -> list[int]:
+        return [self.indices[each] for each in buffers]
 
     def weight(self, buffer: ir.Buffer, tensor: Tensor) -> dict[str, Any]:
         layout, names = buffer.layout, self.frozen.weight_names
@@ -123,6 +130,12 @@ class _Writer:
             | self.shaped(layout)
             | ({"offset": self.numbers.write(offset)} if identity(offset) != "0" else {})
         )
+
+    def operands(self, node: ir.Apply) -> list[Any]:
+        operands = list(map(self.operand, node.operands))
+        for at in self.frozen.detached.get(node, ()):
+            operands[at]["detached"] = True
+        return operands
 
     # Nodes
 
@@ -163,7 +176,7 @@ class _Writer:
     def apply(self, node: ir.Apply) -> dict[str, Any]:
         require(node.primitive in _NAMES, "the format has no such operation")
         operation = OPERATIONS[name := _NAMES[node.primitive]]
-        written: dict[str, Any] = {"do": name, "operands": list(map(self.operand, node.operands))}
+        written: dict[str, Any] = {"do": name, "operands": self.operands(node)}
         if operation.parameters:
             keywords = node.primitive.keywords(node.parameters)
             written["parameters"] = {key: self.parameter(keywords[key]) for key in operation.parameters}
@@ -188,7 +201,7 @@ class _Writer:
         if form not in self.forms:
             self.forms[form] = len(self.kernels)
             self.kernels.append(describe_kernel(form))
-        operands = dict(zip(form.order, map(self.operand, node.operands)))
+        operands = dict(zip(form.order, self.operands(node)))
         return {
             "do": "kernel",
             "kernel": self.forms[form],

@@ -51,6 +51,8 @@ class Batching(Level):
 
     def _stand_for(self, whole: Tensor, layout: Layout) -> Tensor:
         address: Any = Examples(self, whole, 0)
+        if modes.capture and layout.dtype.is_differentiable:  # it detaches what needs no gradient just now
+            modes.capture.flow.note_gap_everywhere("`vmap`")
         return new_tensor(layout, unsharing.storage_for(layout), address, whole._counter)
 
     def enter(self, whole: Tensor, layout: Layout | None = None) -> Tensor:

@@ -102,6 +102,9 @@ class UserKernel:
         except OverflowError:
             self._refuse_wide_integers(form.variant.names, operands)
             raise
+        if modes.capture and self.gradient_rule:
+            written = [operands[at] for at in form.written]
+            modes.capture.flow.note_gap(f"the gradient rule of `{self.__name__}`", operands, written)
 
     def _refuse_wide_integers(self, names: Sequence[str], operands: Sequence[Any]) -> None:
         for name, number in zip(names, operands):
