@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import gradwell as gw
-from gradwell.cli import classifier, convnet, demo_data, main
+from gradwell.cli import classifier, convnet, demo_data, main, predictions
 from gradwell.datasets._digits import load_digits
 from tests.datasets.published import host as host
 from tests.datasets.published import write
@@ -111,6 +111,15 @@ def test_a_folder_that_cannot_be_learnt_gets_its_cause(tmp_path, layout, cause):
         write(tmp_path, {name: b"\xff\xd8\xff"}) if count is None else draw(tmp_path, {name: 0}, count)
     result = CliRunner().invoke(main, ["demo", "--data", str(tmp_path), "--out", str(tmp_path / "out")])
     assert result.exit_code == 1 and re.fullmatch(f"Error: .*{cause}.*\n", result.output)
+
+
+def test_captions_are_in_letters_that_the_font_has():
+    names = ["très\nclair", "猫", "W" * 40]
+    assert [predictions._caption(names, label, "is ") for label in range(3)] == [
+        "is tres clair",
+        "is class 1",
+        "is WWWWWWW...",
+    ]
 
 
 def test_a_standard_dataset_is_fetched_or_the_failure_explained(host, tmp_path):

@@ -37,6 +37,13 @@ def test_sizes_are_the_published_ones(name, parameters, entries):
     assert "layer2.0.downsample.1.running_var" in model.state_dict() and name in models.list_models()
 
 
+def test_a_state_dict_from_before_batches_were_counted_loads():
+    """The first published weights are such."""
+    block = resnet.BasicBlock(2, 2)
+    older = {name: each + 1 for name, each in block.state_dict().items() if "num_batches" not in name}
+    assert not any(block.load_state_dict(older)) and block.bn2.running_mean.tolist() == [1, 1]
+
+
 def test_dilation_keeps_the_pictures_size():
     with gw.device("meta"):
         model = models.resnet50(replace_stride_with_dilation=[False, True, True])
@@ -52,10 +59,9 @@ def test_initialisation():
     assert not weights["layer2.0.bn2.weight"].any() and weights["layer2.0.bn1.weight"].all()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("block", [resnet.BasicBlock, resnet.Bottleneck])
-def test_the_arithmetic_is_a_residual_networks(block, sweep):
-    if not sweep:
-        pytest.skip("it compiles many convolutions: run with --sweep")
+def test_the_arithmetic_is_a_residual_networks(block):
     model = models.ResNet(block, [1, 1, 1, 1], 7)
     weights = {name: torch.tensor(each.numpy()) for name, each in model.state_dict().items()}
 

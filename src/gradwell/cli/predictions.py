@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,21 +11,28 @@ import gradwell as gw
 from gradwell.core.extras import needing_extra
 
 with needing_extra("data", "The picture of predictions"):
-    from PIL import Image, ImageDraw
+    from PIL import Image, ImageDraw, ImageFont
 
 from gradwell.vision.transforms.functional import to_pil_image
 
 _COLUMNS, _MOST = 8, 32
 _SIDE, _GAP, _LINE = 112, 12, 17  # pixels
-_LETTERS = 18  # that fit under an image
+_FONT = ImageFont.load_default(13)
 _RIGHT, _WRONG = "#146c2e", "#c5221f"
 
 
 def _caption(classes: Sequence[str], label: int, prefix: str = "") -> str:
-    """Pillow's own font has few letters beyond ASCII, so such a name comes with its number."""
-    name = " ".join(classes[label].encode(errors="replace").decode().split())
-    text = prefix + (name if name.isascii() else f"{label}: {name}")
-    return text if len(text) <= _LETTERS else text[: _LETTERS - 2] + "..."
+    """Pillow's own font has little beyond ASCII. So accents go, and other scripts give way to a number."""
+    letters = [
+        each for each in unicodedata.normalize("NFKD", classes[label]) if not unicodedata.combining(each)
+    ]
+    name = " ".join("".join(letters).split())
+    text = prefix + (name if name.isascii() else f"class {label}")
+    if _FONT.getlength(text) <= _SIDE:
+        return text
+    while _FONT.getlength(f"{text}...") > _SIDE:
+        text = text[:-1]
+    return f"{text}..."
 
 
 def draw(images: gw.Tensor, labels: gw.Tensor, guesses: gw.Tensor, classes: Sequence[str]) -> Image.Image:
@@ -40,5 +48,5 @@ def draw(images: gw.Tensor, labels: gw.Tensor, guesses: gw.Tensor, classes: Sequ
         lines = [(_caption(classes, guess), _RIGHT if guess == label else _WRONG)]
         lines += [] if guess == label else [(_caption(classes, label, "is "), "black")]
         for row, (text, color) in enumerate(lines):
-            pen.text((left, top + _SIDE + 2 + row * _LINE), text, color, font_size=13)
+            pen.text((left, top + _SIDE + 2 + row * _LINE), text, color, _FONT)
     return sheet

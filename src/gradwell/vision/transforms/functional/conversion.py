@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from gradwell.core.devices import Device
 from gradwell.core.dtypes import DType, finfo, float32, get_default_dtype, uint8
 from gradwell.core.modes import modes
 from gradwell.core.shapes import contiguous_format
@@ -102,14 +104,26 @@ def convert_image_dtype(image: Tensor, dtype: DType = float32) -> Tensor:
     return (wide * (after + 1 - _BELOW_NEXT)).clamp(max=after).to(dtype)
 
 
+def _column(values: Any, dtype: DType, device: Device) -> Tensor:
+    numbers = as_tensor(values, dtype=dtype, device=device)
+    return numbers.view(-1, 1, 1) if numbers.ndim == 1 else numbers
+
+
+_kept_column = lru_cache(64)(_column)  # making one takes longer than normalising a small image
+
+
 def _statistic(name: str, values: Any, image: Tensor) -> Tensor:
-    numbers = as_tensor(values, dtype=image.dtype, device=image.device)
-    if numbers.ndim == 1 and len(numbers) not in (1, image.size(-3)):
+    is_plain = isinstance(values, list | tuple) and all(isinstance(each, float) for each in values)
+    if is_plain and not (modes.capture or modes.interceptors):
+        numbers = _kept_column(tuple(values), image.dtype, image.device)
+    else:
+        numbers = _column(values, image.dtype, image.device)
+    if numbers.ndim == 3 and len(numbers) not in (1, image.size(-3)):
         raise RuntimeError(
             f"Normalize: {name} has {len(numbers)} values, and the image {tuple(image.shape)} has "
             f"{image.size(-3)} channels."
         )
-    return numbers.view(-1, 1, 1) if numbers.ndim == 1 else numbers
+    return numbers
 
 
 def normalize(
@@ -122,7 +136,7 @@ def normalize(
     if tensor.ndim < 3:
         raise ValueError(f"Normalize takes (..., C, H, W), not {tuple(tensor.shape)}.")
     is_known = not (modes.capture and isinstance(std, Tensor))
-    if is_known and not np.all(std.tolist() if isinstance(std, Tensor) else std):
+    if is_known and not np.asarray(std.tolist() if isinstance(std, Tensor) else std).all():
         raise ValueError(f"Normalize can't divide by a std of zero, as in {std}.")
     middle, spread = _statistic("mean", mean, tensor), _statistic("std", std, tensor)
     return tensor.sub_(middle).div_(spread) if inplace else (tensor - middle) / spread

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def sides(padding: Size, padding_mode: str) -> list[int]:
     """Left, top, right and bottom."""
     if padding_mode not in _PADDING_MODES:
         raise ValueError(f"padding_mode is one of {_PADDING_MODES}, not {padding_mode!r}.")
-    widths = integers(*np.ravel(padding))
+    widths = integers(*padding) if isinstance(padding, Iterable) else integers(padding)
     if len(widths) not in (1, 2, 4):
         raise ValueError(f"padding is one number, two or four, not {padding!r}.")
     return widths * (4 // len(widths))
