@@ -52,11 +52,11 @@ class Columns(dict[Any, Any]):
     def copy(self) -> Columns:
         return Columns(self)
 
-    def __ior__(self, other: Any) -> Columns:  # type: ignore[override]
+    def __ior__(self, other: Any) -> Columns:
         self.update(other)
         return self
 
-    def __or__(self, other: Any) -> Columns:  # type: ignore[override]
+    def __or__(self, other: Any) -> Columns:
         return self.copy().__ior__(other)
 
     def __reduce__(self) -> Any:
