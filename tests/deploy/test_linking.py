@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 
+from gradwell.compiler.backend import processor as processor_text
 from gradwell.compiler.backend.processor import best_width_text
 from gradwell.compiler.target import AVX2, AVX512, X86_64, host_targets
 from gradwell.compiler.types import float32, float64
@@ -169,6 +170,23 @@ def test_the_width_is_the_best_that_the_processor_runs(processor, width, tmp_pat
     found = call_elsewhere("x86_64-linux", [path], [Call("width", [])] * 2, processor)
     best = [AVX512.name, AVX2.name, X86_64.name].index(next(iter(host_targets())))
     assert found == [best if width is None else width] * 2
+
+
+_XEON_W = 0x7FFEFBFF, 0xD39FF7EB  # what a Skylake gives in ECX for leaf 1, and in EBX for leaf 7
+
+
+@pytest.mark.parametrize(
+    ("lacking", "saved", "width"),
+    [(0, 0xE7, 0), (0, 0x07, 1), (0, 0x03, 2), (1 << 17 | 1 << 30 | 1 << 31, 0xE7, 1)],
+    ids=["whole", "as macOS starts", "without saved vectors", "without DQ, BW and VL"],
+)
+def test_avx_512_is_chosen_only_if_it_is_whole_and_saved(lacking, saved, width, tmp_path, monkeypatch):
+    """QEMU has no AVX-512, so stores and a move of constants stand in for `cpuid` and `xgetbv`."""
+    eax, ebx, ecx = (struct.pack("<I", each).hex() for each in (22, _XEON_W[1] & ~lacking, _XEON_W[0]))
+    monkeypatch.setattr(processor_text, "_CPUID", f"c706 {eax} c74604 {ebx} c74608 {ecx} c3")
+    monkeypatch.setattr(processor_text, "_XGETBV", f"b8 {saved:02x}000000 c3")
+    path = linked(tmp_path, "x86_64-linux", ".o", [best_width_text("width")], ["width"])
+    assert call_elsewhere("x86_64-linux", [path], [Call("width", [])] * 2) == [width] * 2
 
 
 def each_pair(name, given, result, body):

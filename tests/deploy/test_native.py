@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import math
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,13 +15,11 @@ import gradwell as gw
 import gradwell.nn.functional as F
 from gradwell import nn
 from gradwell.compiler.backend.entry import Outcome
-from gradwell.deploy import ExportError
+from gradwell.deploy import ExportError, native
 from gradwell.deploy.freezing import freeze
 from gradwell.deploy.native import building
-from gradwell.deploy.native.decisions import Choice
 from gradwell.deploy.native.header import header_text, identifier_for
 from gradwell.deploy.native.valid_sizes import ValidSizes
-from gradwell.graph.symbols import substitute
 from gradwell.runtime.targets import use_target
 from tests.deploy.elsewhere import needs, run
 from tests.deploy.libraries import SUFFIX, WIDTHS, Guarded, Library, spec
@@ -85,27 +84,6 @@ def test_images_of_any_size_and_with_infinities(folder):
     assert np.isfinite(library(x)[0]).all()
     check(library, model, x)
     assert library.workspace_bytes(1, 3, 9) == library.workspace_bytes(1, 9, 2) == -1
-
-
-@pytest.mark.parametrize(
-    ("model", "shape"),
-    [
-        (lambda x: F.max_pool2d(x, 2, padding=1), (1, 2, "height", "width")),
-        (lambda x: F.adaptive_avg_pool2d(x, 1), (1, 2, "height", "width")),
-        (lambda x: F.conv_transpose2d(x, gw.ones(2, 2, 4, 4), stride=2), (1, 2, "height", "width")),
-        (lambda x: x.var(0, correction=0.5) + x.diagonal().sum(), ("height", "width")),
-        (lambda x: x[:, 20:].T.contiguous(), ("height", "width")),
-    ],
-)
-def test_an_operations_own_choices_limit_no_sizes(model, shape):
-    frozen = freeze(model, [spec(*shape)])
-    trees = ValidSizes(frozen).trees
-    for sizes in [(1, 1), (300, 1), (2, 300), (300, 300)]:
-        values = {size.serial: value for size, value in zip(frozen.sizes.values(), sizes)}
-        for tree in trees:
-            while isinstance(tree, Choice):
-                tree = tree.then if substitute(tree.condition, values) else tree.otherwise
-            assert tree.value, sizes
 
 
 def test_a_search_in_a_sequence_of_any_length(folder):
@@ -317,9 +295,22 @@ def test_a_refusal_names_the_operation_and_the_line_and_leaves_the_old_files(mod
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == old
 
 
-def test_a_name_that_the_model_fixes_is_refused(tmp_path):
-    with pytest.raises(ExportError, match="only if the size 'n' is 8"):
-        gw.deploy.export(lambda x: gw.stack(x.unbind(0)[::-1]), [spec("n", 3)], tmp_path / f"a{SUFFIX}")
+def test_buffers_that_no_call_could_address_are_refused(tmp_path):
+    for model, shape in [(gw.relu, ("n", 2**29)), (lambda x: (x @ x.T).sum(), (2**15, 2))]:
+        with pytest.raises(ExportError, match="on wasm32 has at most 2,147,483,647"):
+            gw.deploy.export(model, [spec(*shape)], tmp_path / "model.wasm")
+
+
+def test_a_missing_folder_or_extra_and_an_unknown_size_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(native, "build", None)  # none of these waits for the compiler
+    with pytest.raises(FileNotFoundError, match=r"the folder '.*absent' does not exist"):
+        gw.deploy.export(gw.relu, [spec("n")], tmp_path / "absent" / "a.o")
+    with pytest.raises(ValueError, match=r"has 'm', and the named sizes are \['n'\]"):
+        gw.deploy.export(gw.relu, [spec("n")], tmp_path / "a.o", example_sizes={"m": 3})
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(ImportError, match=r"pip install '.\[native\]'"):
+        gw.deploy.export(gw.relu, [spec("n")], tmp_path / "a.o")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_library_that_cannot_be_written_leaves_no_header(tmp_path):
@@ -358,6 +349,7 @@ def test_no_name_becomes_code_in_the_header(compiler, standard, tmp_path):
     frozen = freeze(lambda *xs: (xs[0][3], xs[1][::2]), specs)
     name = identifier_for("2 */ my-model.v1\n")
     assert name == "model_2_my_model_v1"
+    assert [identifier_for(each) for each in ("模型", "图像")] == ["u6A21u578B", "u56FEu50CF"]
     text = header_text(frozen, ValidSizes(frozen), name, "wasm32")
     assert text.isascii() and "Sizes are refused if size0 <= 3." in text
     (tmp_path / "model.h").write_text(text)

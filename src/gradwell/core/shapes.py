@@ -28,6 +28,10 @@ class Symbolic:
     def converted(self, kind: type) -> Any:
         raise NotImplementedError
 
+    def has_registers(self) -> bool:
+        """Whether it is known only while the graph runs, as a loop's counter is. Python can't compare it."""
+        raise NotImplementedError
+
 
 def as_index(value: Any) -> int:
     return value if isinstance(value, Symbolic) and isinstance(value, int) else operator.index(value)

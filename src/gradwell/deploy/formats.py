@@ -39,7 +39,13 @@ def export(
         raise ValueError(
             f"`target` is for native code, and a {path.suffix} file is the same on every machine."
         )
+    if not path.parent.is_dir():
+        raise FileNotFoundError(
+            f"Can't export {str(path)!r}: the folder {str(path.parent)!r} does not exist."
+        )
     frozen = freeze(model, inputs, example_sizes)
+    if unknown := [name for name in example_sizes or () if name not in frozen.sizes]:
+        raise ValueError(f"`example_sizes` has {unknown[0]!r}, and the named sizes are {list(frozen.sizes)}.")
     writer.write(frozen, path, **({} if target is None else {"target": target}))
 
 

@@ -31,8 +31,9 @@ from gradwell.nn.parameter import Parameter
 from gradwell.ops.creation import as_tensor, empty
 
 # The first named size is traced at a start, and the others a step apart, so that no two are taken for one by
-# chance. The later pairs are for models that need more, as a deep stack of poolings does.
-_EXAMPLE_STARTS_AND_STEPS = ((8, 4), (64, 32), (256, 32))
+# chance. The later pairs are for models that need more, as a deep stack of poolings does. The last is for
+# those that need two names to be equal, as two inputs with `None` for their batch do.
+_EXAMPLE_STARTS_AND_STEPS = ((8, 4), (64, 32), (256, 32), (256, 0))
 
 _SHAPE_ERRORS = (RuntimeError, ValueError, IndexError)
 

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any
 
 from gradwell.core.layout import Layout
-from gradwell.graph.errors import CaptureError, asks_for_user, refusal
+from gradwell.graph.errors import CaptureError, Place, asks_for_user, refusal, users_place
 from gradwell.graph.symbols import (
     STRIDE_LOGIC,
     Number,
@@ -55,6 +55,7 @@ class Assumptions:
     def __init__(self) -> None:
         self.values: dict[int, Any] = {}  # of the sizes and floats in the call that is being captured
         self.conditions: dict[int, tuple[Number, Any]] = {}  # each number must have this value
+        self.places: dict[int, Place | None] = {}  # the user's line that led to each condition
         self.rules: dict[Any, tuple[Callable[..., Any], tuple[Any, ...], Any]] = {}  # with what each gave
         self._known: dict[int, Any] = {}  # what follows from the conditions, as substitutions
         self._asked: list[Number] | None = None  # inside a shape rule: the equalities that it was denied
@@ -164,6 +165,7 @@ class Assumptions:
 
     def _assume(self, number: Number, value: Any) -> None:
         self.conditions[number.serial] = number, value
+        self.places[number.serial] = users_place()
         self._known[number.serial] = value
         if (
             number.operation == "eq"

@@ -77,6 +77,13 @@ def _has_axes(value: Any) -> bool:
     return not isinstance(value, Number) and np.ndim(value) > 0
 
 
+def _ratio_of_sizes(number: Number) -> tuple[Any, Any] | None:
+    """Its numerator and denominator, if it is a quotient of integers that only the sizes decide."""
+    ratio = number.operands if number.operation == "truediv" else (number, 1)
+    parts = [_as_whole(each) for each in ratio]
+    return (parts[0], parts[1]) if sorts_in(number) == {"size"} and float not in map(kind_of, parts) else None
+
+
 class Number(Symbolic):
     __slots__ = (
         "__weakref__",
@@ -120,7 +127,7 @@ class Number(Symbolic):
     __le__, __ge__ = _binary("le"), _binary("le", True)
     __eq__ = _binary("eq")
 
-    __trunc__, __floor__, __ceil__ = map(_on_value, ("__trunc__", "__floor__", "__ceil__"))
+    __trunc__ = _on_value("__trunc__")
     as_integer_ratio = _on_value("as_integer_ratio")
 
     def __ne__(self, other: Any) -> Any:
@@ -129,6 +136,9 @@ class Number(Symbolic):
 
     def converted(self, kind: type) -> Any:
         return compute(kind.__name__, self)
+
+    def has_registers(self) -> bool:
+        return "register" in sorts_in(self)
 
     def combined(self, operation: str, other: Any) -> Any:
         """For `kernels/extremes.py`."""
@@ -175,6 +185,14 @@ class Number(Symbolic):
             )
         values = [_assumptions().pin(each) if isinstance(each, Number) else each for each in operands]
         return getattr(ufunc, method)(*values, **keywords)
+
+    def __floor__(self) -> Any:
+        ratio = _ratio_of_sizes(self)
+        return ratio[0] // ratio[1] if ratio else math.floor(_assumptions().pin(self))
+
+    def __ceil__(self) -> Any:
+        ratio = _ratio_of_sizes(self)
+        return -(-ratio[0] // ratio[1]) if ratio else math.ceil(_assumptions().pin(self))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(_assumptions().pin(self), digits)

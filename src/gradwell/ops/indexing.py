@@ -169,7 +169,7 @@ def _combine(x: Layout, advanced: Advanced) -> tuple[Tensor, Picks]:
             raise IndexError(
                 f"indexing tensors could not be broadcast together with shapes {shapes}"
             ) from None
-        index = stack([each if each.shape == shape else each.expand(shape) for each in indices])
+        index = stack([each.expand(shape) for each in indices])
         index = index.permute(*range(1, index.ndim), 0)
     # Indexed dimensions that are neighbours keep their place, and separated ones go first.
     place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0

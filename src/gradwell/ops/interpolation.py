@@ -5,7 +5,6 @@ One linear primitive resamples two axes. Its derivative is its adjoint, which gi
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import Ints, channels_last, integers
+from gradwell.core.shapes import Ints, as_int, channels_last, integers
 from gradwell.core.tensor import Tensor
 from gradwell.kernels import resampling as kernels
 from gradwell.kernels.resampling import CUBIC, LANCZOS, LINEAR, NEAREST, NEAREST_EXACT
@@ -110,6 +109,12 @@ def _per_axis(argument: str, given: Any, count: int) -> Sequence[Any]:
     return values
 
 
+def _scaled(size: int, factor: float) -> int:
+    """Halves, quarters and their like are exact, so a named size can do without floats."""
+    numerator, denominator = factor.as_integer_ratio()
+    return size * numerator // denominator if denominator <= 256 else as_int(size * factor)
+
+
 def _resizes(sizes: Ints, size: Sizes | None, scale_factor: Factors | None, recomputes: bool) -> list[Resize]:
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: give either size or scale_factor, and not both.")
@@ -121,7 +126,7 @@ def _resizes(sizes: Ints, size: Sizes | None, scale_factor: Factors | None, reco
         # A whole factor is the ratio of the sizes anyway, and this way a named size stays one.
         (old, old * int(factor), None)
         if factor.is_integer()
-        else (old, math.floor(old * factor), None if recomputes else factor)
+        else (old, _scaled(old, factor), None if recomputes else factor)
         for old, factor in zip(sizes, map(float, _per_axis("scale_factor", scale_factor, len(sizes))))
     ]
 

@@ -15,6 +15,7 @@ from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import (
     Ints,
+    as_index,
     contiguous_format,
     format_order,
     has_negative,
@@ -239,14 +240,17 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     """
     if type(split_size_or_sections) is not int and isinstance(split_size_or_sections, Sequence):
         return split_with_sizes(tensor, split_size_or_sections, dim)
-    (dim, size), each = _cut_dim("split", tensor, dim), operator.index(split_size_or_sections)
+    (dim, size), each = _cut_dim("split", tensor, dim), as_index(split_size_or_sections)
     if each < 0 or (size and not each):
         raise RuntimeError(f"split: a dimension of size {size} can't be cut into pieces of size {each}.")
     return _equal_pieces(tensor, dim, size, each) if size else _pieces(tensor, dim, [0])
 
 
 def _equal_pieces(input: Tensor, dim: int, size: int, each: int) -> tuple[Tensor, ...]:
-    last = (_piece_count("split", -(-size // each)) - 1) * each
+    count = _piece_count("split", -(-size // each)) - 1
+    last = count * each
+    if type(each) is not int:  # a range would need its value
+        return _pieces(input, dim, [each] * count + [size - last])
     whole = apply_views(SLICE, input, (dim, each, 1), range(0, last, each))
     return (*whole, apply_view(SLICE, input, (dim, size - last, 1), last))
 
@@ -264,11 +268,7 @@ unsafe_split = aliases(_split_method, "split", "unsafe_split")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of consecutive pieces of a dimension, of which only the last may be smaller."""
     (dim, size), chunks = _cut_dim("chunk", input, dim), _piece_count("chunk", chunks)
-    return (
-        _equal_pieces(input, dim, size, operator.index(-(-size // chunks)))
-        if size
-        else _pieces(input, dim, [0] * chunks)
-    )
+    return _equal_pieces(input, dim, size, -(-size // chunks)) if size else _pieces(input, dim, [0] * chunks)
 
 
 unsafe_chunk = aliases(chunk, "unsafe_chunk")
@@ -292,8 +292,7 @@ def tensor_split(
         bounds = itertools.pairwise((0, *integers((cuts,)), size))
         return tuple(slice_along(input, dim, slice(*each)) for each in bounds)
     count = _piece_count("tensor_split", cuts)
-    each, longer = divmod(size, count)
-    return _pieces(input, dim, [each + 1] * longer + [each] * (count - longer))
+    return _pieces(input, dim, [(size + count - 1 - at) // count for at in range(count)])
 
 
 def _even_split(name: str, input: Tensor, cuts: int | Sequence[int], dim: int) -> tuple[Tensor, ...]:

@@ -1,4 +1,7 @@
-"""Padding, with a value or from the edges."""
+"""Padding, with a value or from the edges.
+
+A width may be made of named sizes, and be 0 or negative in some calls. So only errors ask for its sign.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from gradwell.core.modes import modes
 from gradwell.core.primitive import Primitive
 from gradwell.core.shapes import contiguous_format, integers
 from gradwell.core.tensor import Tensor
+from gradwell.kernels.extremes import greatest, least
 from gradwell.kernels.padding import SOURCES, pad_from_edges
 from gradwell.ops.creation import full
 from gradwell.ops.joining import cat
@@ -31,40 +35,44 @@ def _sides(input: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
     return dict(zip(reversed(range(input.ndim)), zip(widths[::2], widths[1::2])))
 
 
+def _kept(size: int, before: int, after: int) -> int:
+    return size + least(before, 0) + least(after, 0)
+
+
 def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
     """Without what negative padding takes away."""
-    if before >= 0 and after >= 0:
+    if (before >= 0) is True and (after >= 0) is True:
         return input
-    return input.narrow(dim, max(-before, 0), input.size(dim) + min(before, 0) + min(after, 0))
+    return input.narrow(dim, -least(before, 0), _kept(input.size(dim), before, after))
 
 
 def _pad_with_value(input: Tensor, sides: dict[int, tuple[int, int]], value: Scalar) -> Tensor:
-    shape, inside = list(input.shape), [slice(None)] * input.ndim
-    memory_format = input._layout.suggested_format
+    shape, memory_format = list(input.shape), input._layout.suggested_format
     for dim, (before, after) in sides.items():
-        if shape[dim] + min(before, 0) + min(after, 0) < 0:
+        if _kept(shape[dim], before, after) < 0:
             raise RuntimeError(f"pad: {(before, after)} takes more than the {shape[dim]} of dimension {dim}.")
         input = _cropped(input, dim, before, after)
         shape[dim] += before + after
-        inside[dim] = slice(max(before, 0), shape[dim] - max(after, 0))
-    if all(max(each) <= 0 for each in sides.values()):
+    if all((greatest(*each) <= 0) is True for each in sides.values()):
         return input.clone()
-    result = full(shape, value, dtype=input.dtype, device=input.device, memory_format=memory_format)
-    result[tuple(inside)] = input
+    inside = result = full(shape, value, dtype=input.dtype, device=input.device, memory_format=memory_format)
+    for dim, (before, _) in sides.items():
+        inside = inside.narrow(dim, greatest(before, 0), input.size(dim))
+    inside.copy_(input)
     return result
 
 
 def _check_edges(size: int, dim: int, before: int, after: int, mode: str) -> None:
-    kept = size + min(before, 0) + min(after, 0)
-    most = {"reflect": size - 1, "circular": kept, "replicate": max(before, after)}[mode]
-    if not size or max(before, after) > most or size + before + after < (mode != "circular"):
+    widest = greatest(before, after)
+    most = {"reflect": size - 1, "circular": _kept(size, before, after), "replicate": widest}[mode]
+    if not size or widest > most or size + before + after < int(mode != "circular"):
         raise RuntimeError(
             f"pad: dimension {dim} of size {size} can't take {(before, after)} in mode {mode!r}."
         )
 
 
 def _joined_edges(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
-    size, left, right = input.size(dim), max(before, 0), max(after, 0)
+    size, left, right = input.size(dim), greatest(before, 0), greatest(after, 0)
     if mode == "circular":
         input = _cropped(input, dim, before, after)
         return cat([input.narrow(dim, input.size(dim) - left, left), input, input.narrow(dim, 0, right)], dim)
@@ -76,7 +84,8 @@ def _joined_edges(input: Tensor, dim: int, before: int, after: int, mode: str) -
             for edge, width in ((0, left), (size - 1, right))
         ]
     whole = cat([ends[0], input, ends[1]], dim)
-    return whole if min(before, after) >= 0 else _cropped(whole, dim, before, after).contiguous()
+    cropped = _cropped(whole, dim, before, after)
+    return whole if cropped is whole else cropped.contiguous()
 
 
 def _definition(x: Tensor, *, widths: Widths, mode: str) -> Tensor:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
-from gradwell.core.shapes import Ints, integers
+from gradwell.core.shapes import Ints, as_index, integers
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.pooling import Axis
 
@@ -34,7 +33,7 @@ def per_axis(name: str, argument: str, given: Sizes, count: int, least: int) -> 
         raise RuntimeError(
             f"{name}: {argument} must be an int, or one for each of {count} axes, not {given}."
         )
-    if min(values) < least or max(values) > LARGEST:
+    if not all(least <= each <= LARGEST for each in values):
         raise RuntimeError(f"{name}: {argument} must be from {least} to {LARGEST}, but got {given}.")
     return values * (count // len(values))
 
@@ -86,6 +85,6 @@ def adaptive_axes(name: str, input: Tensor, count: int, output_size: OutputSizes
     given = output_size if isinstance(output_size, Sequence) else [output_size] * len(sizes)
     if len(given) != len(sizes):
         raise RuntimeError(f"{name}: output_size must have {len(sizes)} sizes, but got {output_size}.")
-    outputs = [size if wanted is None else operator.index(wanted) for size, wanted in zip(sizes, given)]
+    outputs = [size if wanted is None else as_index(wanted) for size, wanted in zip(sizes, given)]
     axes = [Axis(1, 1), *map(Axis, sizes, per_axis(name, "output_size", outputs, len(sizes), 0))]
     return tuple(axes[-max(len(sizes), 2) :])

@@ -137,7 +137,7 @@ def linspace(start: Scalar | Tensor, end: Scalar | Tensor, steps: int, **options
         for each in ends:
             require_fits(each, layout.dtype)
         ends = [int(layout.dtype.element(int(each))) for each in ends]
-    return finished(apply(LINSPACE, tuple(map(float, ends)), (layout,)), options)
+    return finished(apply(LINSPACE, tuple(map(as_float, ends)), (layout,)), options)
 
 
 def logspace(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from gradwell.core import dtypes
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
-from gradwell.core.shapes import coalesce, padded, wrap_dim
+from gradwell.core.shapes import as_index, coalesce, padded, wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.elementwise import Strided
 from gradwell.kernels.sorting import PIECE, SIEVE, by_digits, by_ranks, by_selection, by_sifting, sort_rows
@@ -130,7 +129,7 @@ def topk(
 
     They are in order, whatever `sorted` is, and of equal elements the earliest are chosen.
     """
-    return _sort(input, dim, operator.index(k), largest, out)
+    return _sort(input, dim, as_index(k), largest, out)
 
 
 @method

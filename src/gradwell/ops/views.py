@@ -18,6 +18,7 @@ from gradwell.core.primitive import View
 from gradwell.core.shapes import (
     Dims,
     Ints,
+    Symbolic,
     as_index,
     contiguous_format,
     either,
@@ -363,7 +364,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
         as_position(start),
         as_index(length),
     )
-    if type(start) is not int:
+    if isinstance(start, Symbolic) and start.has_registers():
         return slice_along(input, dim, slice(start, start + length))
     if not -size <= start <= size:
         raise IndexError(

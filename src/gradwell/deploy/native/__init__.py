@@ -17,7 +17,7 @@ from pathlib import Path
 from gradwell.deploy.freezing import Frozen
 from gradwell.deploy.native.building import build
 from gradwell.deploy.native.header import header_text, identifier_for
-from gradwell.deploy.native.linking import import_library, link
+from gradwell.deploy.native.linking import import_library, link, require_linkers
 from gradwell.deploy.native.machines import Machine, machine_for
 from gradwell.deploy.native.valid_sizes import ValidSizes
 from gradwell.runtime.files import replacing
@@ -29,6 +29,7 @@ def write(frozen: Frozen, path: Path, target: str | None = None) -> None:
 
 def write_for(machine: Machine, frozen: Frozen, path: Path) -> None:
     """Write the library and its header, and for a `.dll` the import library: all of them, or none."""
+    require_linkers()
     stem = path.stem.removeprefix("lib") or path.stem
     name, valid = identifier_for(stem), ValidSizes(frozen)
     library = build(frozen, valid, name, machine)

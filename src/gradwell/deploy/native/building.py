@@ -47,7 +47,17 @@ def build(frozen: Frozen, valid: ValidSizes, name: str, machine: Machine) -> Lib
     """`name` must be a C identifier."""
     _refuse_what_needs_python(frozen.body.nodes)
     body = optimize(frozen.body)
+    limit = (1 << min(machine.pointer_bits - 1, _ADDRESS_BITS)) - 1
     nodes, weights = take_weights(body, machine.plainest)
+    buffers = [each.memory for each in (*body.inputs, *body.outputs) if isinstance(each, ir.Buffer)]
+    outputs = buffers[len(body.inputs) :]
+    arena = plan_arena(nodes, outputs, {*buffers[: len(body.inputs)], *weights.offsets})
+    sizes = arena.size, *(ir.bytes_of(each.layout) for each in buffers)
+    if (least := max(valid.facts.range(size)[0] for size in sizes)) > limit:
+        raise ExportError(
+            f"This model needs a buffer of at least {least:,} bytes, and one on {machine.name} has at most "
+            f"{limit:,}."
+        )
     # One table serves every width. Blocks of whole widest vectors suit the others too.
     caches = sorted(target.l2_bytes for target in machine.targets)
     planner = Planner(
@@ -61,11 +71,7 @@ def build(frozen: Frozen, valid: ValidSizes, name: str, machine: Machine) -> Lib
             kernels[variant] = ExportedKernel(variant, (), machine.targets)
         return variant
 
-    buffers = [each.memory for each in (*body.inputs, *body.outputs) if isinstance(each, ir.Buffer)]
-    outputs = buffers[len(body.inputs) :]
-    arena = plan_arena(nodes, outputs, {*buffers[: len(body.inputs)], *weights.offsets})
     writer = TableWriter(buffers, list(frozen.sizes.values()), kernels, add_kernel)
-    limit = (1 << min(machine.pointer_bits - 1, _ADDRESS_BITS)) - 1
     writer.measure(valid.trees, arena.size, scratch_trees(calls, kernels, planner), limit)
     writer.check_pointers()
     writer.run(nodes, calls, outputs, arena, weights)

@@ -36,8 +36,9 @@ _NOTES = {"bool": ", each 0 or 1", "float16": ", as bits", "bfloat16": ", as bit
 
 
 def identifier_for(name: str) -> str:
-    """What the functions' names begin with."""
-    word = re.sub("[^A-Za-z0-9]+", "_", name).strip("_")
+    """What the functions' names begin with. Names in other scripts stay apart, so their symbols do."""
+    spelled = "".join(each if each.isascii() else f"u{ord(each):04X}" for each in name)
+    word = re.sub("[^A-Za-z0-9]+", "_", spelled).strip("_")
     return word if word[:1].isalpha() else f"model_{word}".rstrip("_")
 
 

@@ -22,6 +22,11 @@ _WASM_STACK_BYTES = 1 << 20
 _MACH_O_HEADER_BYTES, _MACH_O_SYMBOL_TABLE, _MACH_O_UNDEFINED = 32, 2, 1
 
 
+def require_linkers() -> None:
+    with needing_extra("native", "Exporting native code"):
+        import ziglang  # type: ignore[import-untyped]  # noqa: F401
+
+
 def link(
     modules: Sequence[tuple[str | Source, Target]],
     data: Mapping[str, Any],
@@ -35,9 +40,6 @@ def link(
     `data` has contiguous bytes-like objects, which become read-only arrays aligned to 64 bytes. Modules see
     these and each other's symbols, and the file's users see only `exported`.
     """
-    with needing_extra("native", "Exporting native code"):
-        import ziglang  # type: ignore[import-untyped]  # noqa: F401
-
     views = {symbol: memoryview(contents) for symbol, contents in data.items()}
     arrays = {symbol: view.cast("B") if view.nbytes else memoryview(b"") for symbol, view in views.items()}
     if (size := sum(map(len, arrays.values()))) > MOST_DATA_BYTES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,10 @@ from gradwell.deploy.freezing import Frozen
 from gradwell.deploy.native.decisions import Choice, Leaf, Tree, Undecidable, explore, leaves_of, mapped
 from gradwell.deploy.native.facts import Facts
 from gradwell.graph import ir
-from gradwell.graph.symbols import Number, compute, kind_of, sorts_in, spell, symbols_in
+from gradwell.graph.errors import Place
+from gradwell.graph.symbols import Number, compute, kind_of, sorts_in, spell, substitute, symbols_in
+
+_FAR = 720_720 << 6  # a multiple of every usual stride and block
 
 
 class ValidSizes:
@@ -22,8 +26,18 @@ class ValidSizes:
         self._assumptions = frozen.assumptions
         self.trees: list[Tree[bool]] = []
         self.facts = Facts()
+        self._sizes = frozen.sizes
         for number, value in self._assumptions.conditions.values():
+            place = self._assumptions.places[number.serial]
             self._require(number if value is True else ~number if value is False else number == value)
+            self._refuse_fixed_sizes(place)
+            if type(value) is not bool and self._is_near_examples_only(number, value):
+                names = " and ".join(repr(each.name) for each in symbols_in(number).values())
+                raise ExportError(
+                    f"This needs the value of `{number!r}`, so it works only if the sizes give {value}, as "
+                    f"they did in the capture. Give {names} a fixed size.",
+                    place,
+                )
         for node in frozen.body.nodes:
             if isinstance(node, ir.Check) and sorts_in(node.condition) == {"size"}:
                 self._require(node.condition)
@@ -37,11 +51,24 @@ class ValidSizes:
         made = (each for node in ir.walk(frozen.body.nodes) for each in ir.results_of(node))
         for layout in dict.fromkeys(each.layout for each in made if isinstance(each, ir.Buffer)):
             self._require(layout.numel <= layout.span)  # strides were chosen for sizes in general
-        for name, size in frozen.sizes.items():
+        self._refuse_fixed_sizes(None)
+
+    def _is_near_examples_only(self, number: Number, value: Any) -> bool:
+        """A remainder, a ratio or a count of pieces keeps its value at far larger sizes, or down to 1."""
+        examples = {serial: self._assumptions.values[serial] for serial in symbols_in(number)}
+        for scale, shift in ((0, 1), (1, _FAR), (_FAR, 0)):
+            with suppress(ArithmeticError, ValueError):
+                if substitute(number, {at: n * scale + shift for at, n in examples.items()}) == value:
+                    return False
+        return True
+
+    def _refuse_fixed_sizes(self, place: Place | None) -> None:
+        for name, size in self._sizes.items():
             if (ends := self.facts.range(size))[0] == ends[1]:
                 raise ExportError(
                     f"This model works only if the size {name!r} is {ends[0]}, as it was in the capture. "
-                    "Give that dimension a fixed size."
+                    "Give that dimension a fixed size.",
+                    place,
                 )
 
     def _require(self, truth: Any) -> None:
@@ -62,8 +89,10 @@ class ValidSizes:
 
         def cases(tree: Tree[bool], path: tuple[Any, ...]) -> Iterator[str]:
             if isinstance(tree, Choice):
-                yield from cases(tree.then, (*path, tree.condition))
-                yield from cases(tree.otherwise, (*path, ~tree.condition))
+                sides = (tree.then, tree.condition), (tree.otherwise, ~tree.condition)
+                for (side, truth), (other, _) in (sides, sides[::-1]):
+                    is_refused_anyway = isinstance(other, Leaf) and other.value is None
+                    yield from cases(side, path if is_refused_anyway else (*path, truth))
             elif tree.value is None:
                 yield " and ".join(spell(_without_not(each), name_of) for each in path)
 
