@@ -201,3 +201,8 @@ def test_damaged_cifar_files_are_named(tmp_path):
         write(tmp_path / str(number), written)
         with pytest.raises(DataFileError, match=cause):
             load("cifar10", data_dir=tmp_path / str(number))
+
+
+def test_a_slice_that_ends_before_it_starts_is_refused():
+    with pytest.raises(ValueError, match="after its end"):
+        gw.datasets.load("digits", split="train[50%:10%]")

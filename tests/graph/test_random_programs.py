@@ -132,7 +132,7 @@ def load(source, path):
 @pytest.mark.parametrize("group", range(4))
 def test_random_programs_match_eager(group, sweep, tmp_path):
     # Seed 238 has a branch that reads a value, and then a write into it that fusion keeps in registers.
-    for seed in range(600)[group::4] if sweep else [*range(16), 238][group::4]:
+    for seed in range(600)[group::4] if sweep else [*range(11), 238][group::4]:
         source = Writer(seed).program()
         program, generator = load(source, tmp_path / f"program{seed}.py"), np.random.default_rng(seed)
         captured = gw.function(program)

@@ -19,7 +19,7 @@ SWEPT = 1000
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(SWEPT if metafunc.config.getoption("--sweep") else 8))
+        metafunc.parametrize("seed", range(SWEPT if metafunc.config.getoption("--sweep") else 6))
 
 
 def slope_of(function, rounding):

@@ -165,3 +165,12 @@ def test_a_grid_has_its_images_in_rows():
 def test_a_saved_image_has_the_pixels_that_it_came_from():
     utils.save_image(gw.tensor(FLOATS, requires_grad=True), file := io.BytesIO(), "png")
     assert np.array_equal(Image.open(file), PIXELS)
+
+
+def test_common_slips_get_advice_that_works():
+    image = gw.zeros(3, 2, 2, dtype=gw.uint8)
+    for transform in T.ToTensor(), T.Normalize(0.5, 0.5):
+        with pytest.raises(TypeError, match="ConvertImageDtype"):
+            transform(image)
+    with pytest.raises(TypeError, match=r"Make one: ToTensor\("):
+        T.Compose([T.ToTensor])

@@ -21,7 +21,11 @@ class Part(NamedTuple):
     def rows(self, count: int) -> slice:
         """A share ends at the nearest example, so that the slices on either side of it meet."""
         edges = (self.start, self.stop)
-        return slice(*(round(each * count) if isinstance(each, Fraction) else each for each in edges))
+        rows = slice(*(round(each * count) if isinstance(each, Fraction) else each for each in edges))
+        start, stop, _ = rows.indices(count)
+        if start > stop:
+            raise ValueError(f"This slice of {self.split!r} starts at {start:,}, after its end at {stop:,}.")
+        return rows
 
 
 def _edge(text: str | None) -> Edge:

@@ -20,7 +20,7 @@ from gradwell.compiler.language import (
     unroll,
 )
 from gradwell.kernels.epilogue import Block, Epilogue
-from gradwell.kernels.tiles import Matrix, Write, add_scaled, multiply_block, pack_panels
+from gradwell.kernels.tiles import Matrix, Tile, Write, add_scaled, multiply_block, pack_panels
 from gradwell.kernels.vectors import ceil_div, even_block, flat_index, offset_of, round_up
 from gradwell.runtime.kernel import kernel
 
@@ -126,7 +126,7 @@ def multiply_row(
     block = even_block(columns, min(_ROW_COLUMNS, ceil_div(columns, thread_count())), panel)
     for task in tasks(ceil_div(columns, block), cost=block * depth // width):
         first, breadth = task * block, min(block, columns - task * block)
-        sums = scratch(dtype, _ROW_COLUMNS + panel)
+        sums = scratch(dtype, min(round_up(columns, panel), _ROW_COLUMNS))
         for j in lanes(round_up(breadth, panel)):
             sums[j] = 0
         for k in range(0, depth, block_depth):
@@ -135,7 +135,9 @@ def multiply_row(
                 # Two panels at a time, so that enough sums are in flight. The last may be taken twice.
                 starts = column, column + panel if column + panel < breadth else column
                 b = [_packed_block(packed, k, first + start, thickness) for start in starts]
-                tile = [[load(sums, start + v * width, width) for v in range(vectors)] for start in starts]
+                tile: Tile = [
+                    [load(sums, start + v * width, width) for v in range(vectors)] for start in starts
+                ]
                 for step in range(thickness):
                     b_rows = [[load(p, step * panel + v * width, width) for v in range(vectors)] for p in b]
                     tile = [

@@ -148,8 +148,9 @@ def group_norm(
 def _with_channels_last(
     x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
-    """From each channel's moments, which takes half the time of turning the images and turning them back."""
-    _layouts(x._layout, *(getattr(each, "_layout", None) for each in (weight, bias)), float, groups=groups)
+    """From each channel's moments, which is quicker than turning the images and turning them back."""
+    weights, biases = (getattr(each, "_layout", None) for each in (weight, bias))
+    _layouts(x._layout, weights, biases, float, groups=groups)
     grouped, per_channel = (x.shape[0], groups, x.shape[1] // groups), (*x.shape[:2], 1, 1)
     variances, means = (each.reshape(grouped) for each in var_mean(x, (2, 3), correction=0))
     between, mean = var_mean(means, 2, correction=0, keepdim=True)

@@ -31,6 +31,9 @@ class Compose(Module):
             raise TypeError(
                 f"{type(self).__name__} takes a list of transforms, not a {type(transforms).__name__}."
             )
+        for each in transforms:
+            if isinstance(each, type) and issubclass(each, Module):
+                raise TypeError(f"{each.__name__} is a class of transforms. Make one: {each.__name__}(...).")
         self.transforms = transforms
 
     def _chosen(self) -> Iterable[Step]:

@@ -55,7 +55,8 @@ def to_tensor(pic: Image.Image | np.ndarray) -> Tensor:
     elif isinstance(pic, np.ndarray):
         planes = channels_first(pic)
     else:
-        raise TypeError(f"ToTensor takes a PIL image or an array, not a {type(pic).__name__}.")
+        advice = " For a tensor of bytes, use ConvertImageDtype(gw.float32)." * isinstance(pic, Tensor)
+        raise TypeError(f"ToTensor takes a PIL image or an array, not a {type(pic).__name__}.{advice}")
     if planes.dtype is not uint8:
         return planes.contiguous()
     return planes.to(get_default_dtype(), memory_format=contiguous_format).div_(255)
@@ -132,7 +133,8 @@ def normalize(
     """`(tensor - mean) / std`, with one value of each for all channels or one for each."""
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
         found = getattr(tensor, "dtype", type(tensor).__name__)
-        raise TypeError(f"Normalize takes a tensor of floats, not {found}. Put ToTensor before it.")
+        step = "ConvertImageDtype(gw.float32)" if isinstance(tensor, Tensor) else "ToTensor()"
+        raise TypeError(f"Normalize takes a tensor of floats, not {found}. Put {step} before it.")
     if tensor.ndim < 3:
         raise ValueError(f"Normalize takes (..., C, H, W), not {tuple(tensor.shape)}.")
     is_known = not (modes.capture and isinstance(std, Tensor))
