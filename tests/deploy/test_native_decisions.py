@@ -123,15 +123,23 @@ def test_a_bound_on_scratch_holds_in_every_iteration(monkeypatch):
         assert max(_requests) <= at(bound, *point) <= 4 * max(_requests) + 30_000
 
 
-def test_buffers_that_are_alive_together_never_meet():
-    def model(x):
-        square, tail = (x @ x.T).relu(), x[2:].cumsum(0)
-        flags, wide = x.sum(1).sort()[0] > 0, (x.T @ x).double().cumsum(1)
-        return square.cumsum(0).sum() + tail.sum() + flags.sum() + wide.sum() + x[::3].flip(0).sum()
+def products_and_parts(x):
+    square, tail = (x @ x.T).relu(), x[2:].cumsum(0)
+    flags, wide = x.sum(1).sort()[0] > 0, (x.T @ x).double().cumsum(1)
+    return square.cumsum(0).sum() + tail.sum() + flags.sum() + wide.sum() + x[::3].flip(0).sum()
 
+
+def negative_factors(x):
+    lack = min(x.shape[0] - 5, 0)
+    parts = [x.new_ones(size) for size in (-100 * lack, 400 + 100 * lack, 700, x.shape[1])]
+    return sum(each.cumsum(0).sum() for each in parts[::-1])
+
+
+@pytest.mark.parametrize("model", [products_and_parts, negative_factors])
+def test_buffers_that_are_alive_together_never_meet(model):
     frozen = freeze(model, [gw.TensorSpec(("a", "b"))])
     arguments = frozen.body.nodes, list(frozen.body.outputs), set(frozen.body.inputs)
-    arena, (lives, _) = plan_arena(*arguments), find_lives(*arguments, lambda layout: layout)
+    arena, (lives, _) = plan_arena(*arguments, Facts()), find_lives(*arguments, lambda layout: layout)
     for point in POINTS[::5]:
         values = {size.serial: value for size, value in zip(frozen.sizes.values(), point)}
         spans = {}

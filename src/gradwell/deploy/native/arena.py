@@ -13,9 +13,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gradwell.compiler.backend.entry import ALIGNMENT
+from gradwell.deploy.native.facts import Facts
 from gradwell.graph import ir
 from gradwell.graph.memory_plan import Life, find_lives, place_lives
-from gradwell.graph.symbols import Polynomial, factors_of, lowest, maximum, terms_of, typical
+from gradwell.graph.symbols import Polynomial, factors_of, terms_of, typical, unsimplified
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ class Arena:
     size: Any
 
 
-def plan_arena(nodes: list[ir.Node], outputs: list[ir.Buffer], placed: Container[Any]) -> Arena:
+def plan_arena(nodes: list[ir.Node], outputs: list[ir.Buffer], placed: Container[Any], facts: Facts) -> Arena:
+    """It is right for the sizes that meet the facts."""
     lives, end = find_lives(nodes, outputs, placed, lambda layout: layout)
-    sizes = {life: _padded(life.size) for life in lives.values() if life.output is None}
+    sizes = {life: _padded(life.size, facts) for life in lives.values() if life.output is None}
     models = {life: replace(life, size=max(typical(life.size), 1)) for life in sizes}
     typical_places, _ = place_lives(list(models.values()), end)
     starts: dict[Life, Any] = {}
@@ -39,10 +41,10 @@ def plan_arena(nodes: list[ir.Node], outputs: list[ir.Buffer], placed: Container
     return Arena(places, _aligned(_above(list(tops.values()))))
 
 
-def _padded(size: Any) -> Any:
+def _padded(size: Any, facts: Facts) -> Any:
     """No term of it is negative, and it has room to be moved up to an aligned start."""
-    if any(lowest(factor) < 0 for term in terms_of(size) for factor in factors_of(term)):
-        size = maximum(size, 0)
+    if any(facts.range(factor)[0] < 0 for term in terms_of(size) for factor in factors_of(term)):
+        size = unsimplified("max", size, 0)  # as one factor, even where the sum is plainly not negative
     terms = terms_of(size := _above([size]))
     constant = terms.get((), 0)
     return size + -constant % ALIGNMENT + ALIGNMENT * any(n % ALIGNMENT for term, n in terms.items() if term)
