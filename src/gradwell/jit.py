@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import os
@@ -22,9 +23,8 @@ from gradwell.ops.checks import unsupported
 from gradwell.ops.creation import as_tensor
 
 File = str | os.PathLike[str] | IO[bytes]
-Outline = tuple[
-    tuple[Any, ...], dict[str, Any]
-]  # of a call: a spec for each tensor, and a class for the rest
+# Of a call: a spec for each tensor, and a class for the rest.
+Outline = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def _outline(args: Any, kwargs: Mapping[str, Any]) -> Outline:
@@ -92,13 +92,12 @@ def save(m: Any, f: File, _extra_files: Any = None) -> None:
 
     The sizes of its examples stay open wherever the model allows. An `input_signature` says so itself.
     """
-    from gradwell.deploy import Model, gwm
-    from gradwell.deploy.freezing import freeze
+    from gradwell.deploy import Model, freezing, gwm
     from gradwell.deploy.open_sizes import freeze_open
 
     unsupported("jit.save", _extra_files=_extra_files or None)
     if isinstance(m, Model):
-        return gwm.write(freeze(m, m.inputs), f)
+        return gwm.write(freezing.freeze(m, m.inputs), f)
     captured = getattr(m, "forward", m)
     if not isinstance(captured, CapturedFunction):
         raise TypeError(
@@ -109,10 +108,10 @@ def save(m: Any, f: File, _extra_files: Any = None) -> None:
     if (owner := getattr(model, "__self__", None)) is not None and getattr(owner, "forward", None) == model:
         model = owner  # with its hooks
     if signature := captured._shared.signature:
-        return gwm.write(freeze(model, signature.specs), f)
+        return gwm.write(freezing.freeze(model, signature.specs), f)
     specs = _example_specs(captured)
     is_open = any(not isinstance(size, int) for spec in specs for size in spec.shape)
-    gwm.write((freeze if is_open else freeze_open)(model, specs), f)
+    gwm.write((freezing.freeze if is_open else freeze_open)(model, specs), f)
 
 
 def _example_specs(captured: CapturedFunction) -> Sequence[TensorSpec]:
@@ -134,13 +133,29 @@ def _example_specs(captured: CapturedFunction) -> Sequence[TensorSpec]:
 
 
 def load(f: File, map_location: Any = None, _extra_files: Any = None) -> Any:
-    """The model in a `.gwm` file, whatever the suffix. It runs no Python from the file."""
+    """The model in a `.gwm` file, whatever the suffix. It runs no Python from the file.
+
+    As in PyTorch, it nests its results as the original did, and the same parameters require gradients.
+    """
     from gradwell.deploy import gwm
 
     unsupported("jit.load", _extra_files=_extra_files or None)
     if map_location is not None and resolve(map_location) is not cpu:
         raise NotImplementedError(f"jit.load: a saved graph runs on the CPU, and not on {map_location!r}.")
-    return gwm.read(f)
+    return gwm.read(f, as_original=True)
+
+
+def freeze(mod: Any, preserved_attrs: Any = None, optimize_numerics: bool = True) -> Any:
+    """A copy of a traced or scripted module that needs no gradients. It keeps every attribute."""
+    unsupported("jit.freeze", optimize_numerics=not optimize_numerics)
+    if mod.training:
+        raise RuntimeError("jit.freeze: only a module in evaluation mode can be frozen. Call `eval()` first.")
+    return copy.deepcopy(mod).requires_grad_(False)
+
+
+def optimize_for_inference(mod: Any, other_methods: Any = None) -> Any:
+    """`freeze` in evaluation mode. Every graph is optimised anyway."""
+    return copy.deepcopy(mod).eval().requires_grad_(False)
 
 
 def is_tracing() -> bool:

@@ -83,10 +83,10 @@ def export(
 
     opset = operators.format_for(operators.DEFAULT_OPSET if opset_version is None else opset_version).version
     args, dynamic_axes = args if isinstance(args, tuple) else (args,), dynamic_axes or {}
-    if (
-        not dynamo and kwargs is None and args and isinstance(args[-1], dict)
-    ):  # the older way to give keywords
+    if not kwargs and args and isinstance(args[-1], dict):  # the older way to give keywords
         args, kwargs = args[:-1], args[-1]
+    if kwargs and not dynamo:
+        kwargs = examples.in_order_of_parameters(model, kwargs)
     modes = {each: each.training for each in model.modules()} if isinstance(model, Module) else {}
     token = _is_exporting.set(True)
     try:

@@ -54,3 +54,18 @@ def test_a_model_that_writes_its_input_gets_a_copy():
 def test_a_model_in_training_mode_is_refused(layer):
     with pytest.raises(gw.deploy.ExportError, match=r"model\.eval\(\)"):
         freeze(layer, [gw.ones(4, 3)])
+
+
+@pytest.mark.parametrize("suffix", [".gwm", ".onnx", ".tflite"])
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (lambda x: sum(x.unbind()), "only if the size 'batch' is 8"),
+        (lambda x: x + gw.ones(8), "only if the size 'batch' is 8"),
+        (lambda x: sum(x[::2].unbind()), "Give 'batch' a fixed size"),
+    ],
+)
+def test_a_named_size_that_the_model_fixes_is_refused_at_its_line(model, words, suffix, tmp_path):
+    with pytest.raises(gw.deploy.ExportError, match=rf"py:{model.__code__.co_firstlineno} .*{words}"):
+        gw.deploy.export(model, [gw.TensorSpec(("batch",))], tmp_path / f"model{suffix}")
+    assert not any(tmp_path.iterdir())

@@ -210,3 +210,30 @@ def test_float16_and_float64(path):
     for dtype, tolerance in (np.float16, 2e-3), (np.float64, 1e-12):
         function = lambda m, x: ((x @ x.T).softmax(1), x.tanh() * 2 + x.flip(1), x.abs().log1p().sum(1))  # noqa: E731
         assert_like_pytorch(function, [normal(3, 4).astype(dtype)], path, tolerance=tolerance)
+
+
+def test_dims_name_sizes_and_a_last_dict_holds_keywords(path):
+    def scaled(x, scale=None, shift=None):
+        return x * scale + shift
+
+    Dim, x = gw.export.Dim, gw.ones(2, 3)
+    keywords = {"shift": gw.ones(3), "scale": gw.ones(2, 1)}
+    (batch,) = gw.export.dims("batch", max=64)
+    sizes = {"x": (batch, Dim.AUTO), "scale": (batch, Dim.STATIC), "shift": {0: Dim.DYNAMIC}}
+    found = shapes(gw.onnx.export(scaled, (x, keywords), dynamic_shapes=sizes).model_proto.graph.input)
+    assert list(found.items()) == [("x", ["batch", "x_1"]), ("shift", ["x_1"]), ("scale", ["batch", 1])]
+    older = gw.onnx.export(scaled, (x, keywords), dynamo=False)
+    assert list(shapes(older.model_proto.graph.input)) == ["x", "scale", "shift"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"padding": 1}, {"divisor_override": 5}, {"padding": 1, "count_include_pad": False}]
+)
+def test_average_pooling_that_rounds_up_takes_any_size(options, path):
+    def pool(module, x):
+        return module.nn.functional.avg_pool2d(x, 3, 2, ceil_mode=True, **options)
+
+    for rows, columns in ((5, 16), (8, 3)):
+        assert_like_pytorch(
+            pool, [normal(1, 2, rows, columns)], path, [gw.TensorSpec((1, 2, "rows", "columns"))]
+        )

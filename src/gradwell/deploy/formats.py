@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gradwell.deploy.fixed_sizes import refuse_fixed_sizes
 from gradwell.deploy.freezing import freeze
 from gradwell.deploy.model import Model
 
@@ -46,6 +47,7 @@ def export(
     frozen = freeze(model, inputs, example_sizes)
     if unknown := [name for name in example_sizes or () if name not in frozen.sizes]:
         raise ValueError(f"`example_sizes` has {unknown[0]!r}, and the named sizes are {list(frozen.sizes)}.")
+    refuse_fixed_sizes(frozen.assumptions)
     writer.write(frozen, path, **({} if target is None else {"target": target}))
 
 
@@ -56,5 +58,8 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def _module_for(path: Path, modules: dict[str, str], action: str) -> Any:
     if path.suffix.lower() not in modules:
-        raise ValueError(f"Can't {action} {str(path)!r}: its suffix must be one of {', '.join(modules)}.")
+        hint = f" `gw.jit.{'load' if modules is _READERS else 'save'}` takes a saved graph under any name."
+        raise ValueError(
+            f"Can't {action} {str(path)!r}: its suffix must be one of {', '.join(modules)}.{hint}"
+        )
     return importlib.import_module(f"gradwell.deploy.{modules[path.suffix.lower()]}")

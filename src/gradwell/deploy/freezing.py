@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from gradwell.core.modes import modes, no_grad
 from gradwell.core.shapes import contiguous_format
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.errors import ExportError, UncapturedError
+from gradwell.deploy.nesting import nesting_of
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, concrete
 from gradwell.graph.capture import Call, Captured, capture
@@ -52,10 +54,15 @@ class Frozen:
     sizes: dict[str, Number]  # in order of first appearance; each is at least 1
     assumptions: Assumptions  # the graph is right only for sizes that meet its conditions and rules
     weight_names: dict[ir.Buffer, str]  # as in the state dict, for the constants that are in one
-    returns_tuple: bool
-    parameters: frozenset[ir.Buffer] = frozenset()  # the constants that were trained
+    nesting: Any  # of the outputs, in what the model returns
+    parameters: frozenset[ir.Buffer] = frozenset()  # the constants that are parameters
+    trained: frozenset[ir.Buffer] = frozenset()  # those of them that require gradients
     detached: Mapping[ir.Apply, Sequence[int]] = field(default_factory=dict)  # operands without a gradient
     gaps: Sequence[Gap] = ()  # between inputs or weights and outputs, whose gradients the graph doesn't give
+
+    @property
+    def returns_tuple(self) -> bool:
+        return bool(self.nesting != "output")
 
     @property
     def example_sizes(self) -> dict[str, int]:
@@ -120,7 +127,7 @@ def _freeze_at(model: Callable[..., Any], specs: tuple[TensorSpec, ...], sizes: 
             raise _keeps_state(captured.body, each.buffer, state_names.get(id(tensor), name))
     given = tuple(buffers.pop(id(each)) for each in examples)
     weights = {buffers[id(each)]: each.detach() for each in tensors if id(each) in buffers}
-    results, returns_tuple = captured.outcome.result
+    results, nesting = captured.outcome.result
     outputs = tuple(each.memory for each in results)
     body = remove_dead_code(ir.Body(given, captured.body.nodes, outputs, captured.body.constants | weights))
     used = set(ir.free_values(body.nodes))
@@ -131,8 +138,11 @@ def _freeze_at(model: Callable[..., Any], specs: tuple[TensorSpec, ...], sizes: 
         {str(name): symbol for name, symbol in captured.sizes.items()},
         captured.assumptions,
         {buffers[key]: name for key, name in state_names.items() if buffers.get(key) in used},
-        returns_tuple,
+        json.loads(nesting),
         frozenset(buffers[id(each)] for each in tensors if isinstance(each, Parameter)),
+        frozenset(
+            buffers[id(each)] for each in tensors if isinstance(each, Parameter) and each.requires_grad
+        ),
         captured.flow.detached,
         captured.flow.gaps_in(captured.body.nodes, [*given, *filter(used.__contains__, weights)], outputs),
     )
@@ -146,11 +156,11 @@ def _capture(
 ) -> tuple[Captured, Sequence[Tensor]]:
     """The graph, and the tensor for each of its inputs. The model gets copies of the `copied` arguments."""
 
-    def run(*tensors: Tensor) -> tuple[list[Tensor], bool]:
+    def run(*tensors: Tensor) -> tuple[list[Tensor], str]:
         with modes.capture.flow.watching() if modes.capture else nullcontext():
             return compute(*tensors)
 
-    def compute(*tensors: Tensor) -> tuple[list[Tensor], bool]:
+    def compute(*tensors: Tensor) -> tuple[list[Tensor], str]:
         given = [each.clone() if at in copied else each.view(each.shape) for at, each in enumerate(tensors)]
         result = converted(model)(*given)
         results = [each for each in leaves(result) if each is not None]
@@ -159,9 +169,8 @@ def _capture(
                 f"An exported model returns tensors, and this one returns {result!r:.80}.",
                 place_of_definition(model),
             )
-        return [each.clone(memory_format=contiguous_format) for each in results], not isinstance(
-            result, Tensor
-        )
+        outputs = [each.clone(memory_format=contiguous_format) for each in results]
+        return outputs, json.dumps(nesting_of(result))
 
     call = Call(run, *Signature(specs).bind(run, examples, {}))
     with no_grad():
@@ -204,8 +213,9 @@ def _keeps_state(body: ir.Body, memory: ir.Buffer, name: str) -> ExportError:
     place: Place | None = next(
         (node.place for node in writes if any(each.memory is memory for each in node.overwritten)), None
     )
+    deed = "draws random numbers or changes a tensor" if name == "state" else f"changes `{name}`"
     return ExportError(
-        f"This changes `{name}`, and an exported model keeps no state, not even a random generator's. "
+        f"This {deed}, and an exported model keeps no state, not even a random generator's. "
         "Call `model.eval()` first, and pass other state or noise in as an input.",
         place,
     )

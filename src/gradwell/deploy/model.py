@@ -9,6 +9,7 @@ from typing import Any
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.freezing import freeze
+from gradwell.deploy.nesting import nested
 from gradwell.deploy.programs import Programs, fitted
 from gradwell.graph import ir
 from gradwell.graph.specs import TensorSpec
@@ -31,6 +32,7 @@ class Model(Module):
         super().__init__()
         self.inputs, self.outputs, self.returns_tuple = tuple(inputs), tuple(outputs), returns_tuple
         self._example_sizes: dict[str, int] = {}  # that it is known to take, for `freeze`
+        self._nesting: Any = None  # to return the outputs in, in place of a flat tuple
         self._programs: Programs | None = None
 
     def compute(self, *tensors: Tensor) -> Sequence[Tensor]:
@@ -53,6 +55,8 @@ class Model(Module):
         results = None if modes.interceptors or modes.runs_eagerly else self._run_program(args)
         if results is None:
             results = self.compute(*fitted(self.inputs, args))
+        if self._nesting is not None:
+            return nested(self._nesting, iter(results))
         return tuple(results) if self.returns_tuple else results[0]
 
     def _run_program(self, args: tuple[Any, ...]) -> Sequence[Tensor] | None:

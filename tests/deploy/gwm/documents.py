@@ -5,7 +5,6 @@ import io
 import json
 from pathlib import Path
 
-import gradwell as gw
 from gradwell.deploy import gwm
 from gradwell.deploy.freezing import freeze
 
@@ -20,7 +19,7 @@ def saved(model, specs, example_sizes=None):
 
 
 def loaded(contents):
-    return gw.jit.load(io.BytesIO(contents))
+    return gwm.read(io.BytesIO(contents))
 
 
 def round_trip(*arguments):

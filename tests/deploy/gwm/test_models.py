@@ -65,7 +65,7 @@ def test_a_length_that_was_40_in_the_example_runs_at_248(tmp_path):
     model, example = case.model(), gw.from_numpy(*case.inputs(2, 40))
     gw.jit.save(gw.jit.trace(model, example), tmp_path / "traced.pt")
     gw.deploy.export(model, case.specs(), tmp_path / "named.gwm", example_sizes={"length": 40})
-    for again in (gw.jit.load(tmp_path / "traced.pt"), gw.deploy.load(tmp_path / "named.gwm")):
+    for again in (gw.no_grad(gw.jit.load(tmp_path / "traced.pt")), gw.deploy.load(tmp_path / "named.gwm")):
         assert_matches_eager([again(*case.inputs(2, 248))], model, case.inputs(2, 248))
         with pytest.raises(IndexError, match="index 256 is out of bounds") as raised:
             again(*case.inputs(2, 257))

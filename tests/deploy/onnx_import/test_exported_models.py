@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 import gradwell as gw
-from tests.deploy.onnx_import.graphs import assert_matches_runtime, conditions, kernels, normal
+from tests.deploy.onnx_import.graphs import assert_matches_runtime, conditions, kernels, normal, proto, saved
+from tests.deploy.runtimes import runner
 
 
 class Recurrent(nn.Module):
@@ -162,3 +163,47 @@ def test_minilm_matches_onnx_runtime(sweep):
     found = kernels(model)
     assert (found.count("attention"), found.count("layer_norm")) == (6, 13)
     assert len(found) <= 61
+
+
+KEEP_SIZES_OPEN = {
+    "a sum that looks like a bias": (
+        "(float[n, 4] x) => (float[n, 4] y) { product = MatMul(x, w)\n y = Add(product, x) }",
+        {"w": normal(4, 4)},
+        (4, 4),
+    ),
+    "resizing to a size that the input may have": (
+        '(float[1, 1, n] x) => (float[1, 1, 6] y) { y = Resize <mode = "linear"> (x, "", "", sizes) }',
+        {"sizes": [1, 1, 6]},
+        (1, 1, 6),
+    ),
+    "a padded shape": (
+        """(float[n] x) => (float[n, 1] y) {
+            size = Shape(x)
+            shape = Pad(size, pads, one)
+            y = Reshape(x, shape)
+        }""",
+        {"pads": [0, 1], "one": 1},
+        (3,),
+    ),
+    "a padding that is half of a difference": (
+        """(float[n] x) => (float[m] y) {
+            size = Shape(x)
+            gap = Sub(ten, size)
+            half = Div(gap, two)
+            pads = Concat <axis = 0> (half, half)
+            y = Pad(x, pads)
+        }""",
+        {"ten": [10], "two": [2]},
+        (13,),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KEEP_SIZES_OPEN)
+def test_an_imported_model_is_exported_for_every_size(name, tmp_path):
+    text, initializers, shape = KEEP_SIZES_OPEN[name]
+    model = gw.deploy.load(path := saved(proto(text, **initializers), tmp_path))
+    gw.deploy.export(model, model.inputs, again := tmp_path / "again.onnx")
+    np.testing.assert_allclose(
+        *[runner(each)(normal(*shape))[0] for each in (again, path)], atol=1e-5, strict=True
+    )

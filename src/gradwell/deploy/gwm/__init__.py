@@ -27,6 +27,10 @@ FORMAT = container.Format("gradwell.graph", 1)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "it is a zip archive, as TorchScript files and PyTorch's checkpoints are. Gradwell can't "
     "run TorchScript: save the model again under `gradwell run`, or export it to ONNX and load that.",
+    **dict.fromkeys(
+        (bytes([8, version, field]) for version in range(3, 32) for field in b"\x12\x3a"),  # as protobuf
+        "it looks like an ONNX model. Give it the suffix .onnx, and load it with `gw.deploy.load`.",
+    ),
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first.",
     b"version h": "it is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
     b"<": "it looks like a web page, as a failed download leaves. Download it again.",
@@ -38,7 +42,7 @@ def write(frozen: Frozen, file: files.File) -> None:
     files.write(file, container.pack(*describe(frozen), FORMAT))
 
 
-def read(file: files.File) -> SavedModel:
+def read(file: files.File, as_original: bool = False) -> SavedModel:
     def refusal(cause: str) -> ModelFileError:
         return ModelFileError(f"Can't load {files.name_of(file)}: {cause}")
 
@@ -56,6 +60,6 @@ def read(file: files.File) -> SavedModel:
     for key in ("format", "version", "checksum"):
         document.pop(key, None)
     try:
-        return SavedModel(document, arrays)
+        return SavedModel(document, arrays, as_original)
     except MISTAKES as error:
         raise refusal(f"its graph isn't valid: {explain(error)}") from None

@@ -46,6 +46,7 @@ class Weight(NamedTuple):
     name: str
     role: str  # "parameter", "buffer", or "constant" for one that is in no state dict
     memory: Memory
+    is_trained: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,7 @@ class Graph:
     nodes: list[Node]
     outputs: dict[str, Memory]
     returns_tuple: bool
+    nesting: Any  # None if the file doesn't say
     gaps: list[Gap]
 
 

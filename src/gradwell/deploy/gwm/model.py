@@ -34,25 +34,25 @@ Compute = Callable[[Module, Sequence[Tensor]], list[Tensor]]
 
 
 class SavedModel(Model):
-    """The model in a `.gwm` file."""
+    """The model in a `.gwm` file. `as_original` brings back its nested results and trainable parameters."""
 
-    def __init__(self, document: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    def __init__(
+        self, document: dict[str, Any], arrays: dict[str, np.ndarray], as_original: bool = False
+    ) -> None:
         saved = parse(document)
         check(saved, saved.examples)
         super().__init__(_specs(saved.inputs), _specs(saved.outputs), saved.returns_tuple)
-        self._example_sizes = saved.examples
+        self._example_sizes, self._nesting = saved.examples, saved.nesting if as_original else None
         self._document, self._replay = json.dumps(document), _computation(saved)
         require(arrays.keys() == {each.name for each in saved.weights}, "its tensors aren't just its weights")
         for weight in saved.weights:
-            _attach(self, weight, _tensor(weight, arrays[weight.name]))
+            _attach(self, weight, _tensor(weight, arrays[weight.name]), as_original and weight.is_trained)
         self.eval()
 
     def compute(self, *tensors: Tensor) -> Sequence[Tensor]:
         run, watcher = self._replay, modes.capture and modes.capture.watcher
-        with (
-            watcher.paused() if watcher else nullcontext(),
-            autocasting(None),
-        ):  # it runs no code of the user's
+        # It runs no code of the user's, so there is nothing to guard.
+        with watcher.paused() if watcher else nullcontext(), autocasting(None):
             return run(self, tensors)
 
     def count_operations(self) -> Counter[str]:
@@ -92,13 +92,13 @@ def _tensor(weight: graph.Weight, array: np.ndarray) -> Tensor:
     return tensor
 
 
-def _attach(module: Any, weight: graph.Weight, tensor: Tensor) -> None:
+def _attach(module: Any, weight: graph.Weight, tensor: Tensor, requires_grad: bool) -> None:
     """It goes straight into the tables, since a name may also be that of a method."""
     *path, name = weight.name.split(".")
     for part in path:
         module = module._modules.setdefault(part, Module())
     if weight.role == "parameter":
-        module._parameters[name] = Parameter(tensor, requires_grad=False)
+        module._parameters[name] = Parameter(tensor, requires_grad)
     else:
         module._buffers[name] = tensor
     if weight.role == "constant":

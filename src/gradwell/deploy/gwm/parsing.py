@@ -13,6 +13,7 @@ from gradwell.deploy.gwm.graph import Memory, View
 from gradwell.deploy.gwm.kernel_reading import SavedForm
 from gradwell.deploy.gwm.numbers import MOST_LEAVES, NumberReader
 from gradwell.deploy.gwm.operations import OPERATIONS, Operation
+from gradwell.deploy.nesting import nested
 from gradwell.graph.symbols import Number, kind_of, sorts_in, symbols_in, terms_of
 from gradwell.ops.elementwise import Elementwise
 
@@ -46,7 +47,7 @@ def row_major(shape: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def parse(document: Any) -> graph.Graph:
-    return _Parser(record(document, _KEYS, ["unsaved_gradients"])).parse()
+    return _Parser(record(document, _KEYS, ["nesting", "unsaved_gradients"])).parse()
 
 
 class _Parser:
@@ -81,9 +82,15 @@ class _Parser:
         require(len(made) == len(outputs) > 0, "each output must be a memory of its own that a node makes")
         returns_tuple = typed(document["returns_tuple"], bool)
         require(returns_tuple or len(outputs) == 1, "several outputs need a tuple")
+        if (nesting := document.get("nesting")) is not None:
+            places = itertools.count()
+            nested(nesting, places)
+            require(next(places) == len(outputs), "the nesting needs a place for each output")
         gaps = [self.gap(each, made) for each in typed(document.get("unsaved_gradients", []), list)]
         sizes, examples = self.numbers.sizes, self.numbers.examples
-        return graph.Graph(sizes, examples, conditions, inputs, weights, nodes, outputs, returns_tuple, gaps)
+        return graph.Graph(
+            sizes, examples, conditions, inputs, weights, nodes, outputs, returns_tuple, nesting, gaps
+        )
 
     def shaped(self, given: dict[str, Any], dtype: DType | None = None) -> tuple[DType, Any, Any]:
         shape = tuple(map(self.numbers.size, typed(given["shape"], list)))
@@ -109,12 +116,13 @@ class _Parser:
         return found
 
     def weight(self, entry: Any) -> graph.Weight:
-        name = typed(record(entry, ["name", "role", "memory"])["name"], str)
+        name = typed(record(entry, ["name", "role", "memory"], ["trained"])["name"], str)
         parts, memory = name.split("."), self.memory(entry["memory"])
         require(all(parts) and len(parts) <= MOST_NESTING, f"a weight can't have the name {shown(name)}")
         is_fixed = all(type(each) is int for each in (*memory.shape, *memory.strides))
         require(is_fixed, f"the weight {shown(name)} has a size that varies")
-        return graph.Weight(name, chosen(_ROLES, entry["role"], "role"), memory)
+        role, is_trained = chosen(_ROLES, entry["role"], "role"), typed(entry.get("trained", False), bool)
+        return graph.Weight(name, role, memory, is_trained)
 
     def condition(self, entry: Any) -> tuple[Any, Any]:
         number = self.number(record(entry, ["number", "value"])["number"])

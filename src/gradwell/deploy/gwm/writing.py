@@ -72,6 +72,7 @@ class _Writer:
                 for spec, each in zip(frozen.outputs, body.outputs)
             ],
             "returns_tuple": frozen.returns_tuple,
+            "nesting": frozen.nesting,
             "unsaved_gradients": [
                 {"cause": cause, "sources": self.indices_of(sources), "outputs": self.indices_of(results)}
                 for cause, sources, results in frozen.gaps
@@ -112,7 +113,7 @@ class _Writer:
         name = name or next(each for each in unused if each not in self.arrays)
         array = np.asarray(array, order="C")
         self.arrays[name] = array[..., None].view(np.float64) if array.dtype == np.complex128 else array
-        return {"name": name, "role": role, "memory": index}
+        return {"name": name, "role": role, "memory": index, "trained": buffer in self.frozen.trained}
 
     def operand(self, operand: Any) -> Any:
         if not isinstance(operand, ir.Ref):

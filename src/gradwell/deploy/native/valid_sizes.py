@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from gradwell.core.layout import Layout
 from gradwell.deploy.errors import ExportError
+from gradwell.deploy.fixed_sizes import refuse_fixed_sizes
 from gradwell.deploy.freezing import Frozen
 from gradwell.deploy.native.decisions import Choice, Leaf, Tree, Undecidable, explore, leaves_of, mapped
 from gradwell.deploy.native.facts import Facts
 from gradwell.graph import ir
 from gradwell.graph.errors import Place
-from gradwell.graph.symbols import Number, compute, kind_of, sorts_in, spell, substitute, symbols_in
-
-_FAR = 720_720 << 6  # a multiple of every usual stride and block
+from gradwell.graph.symbols import Number, compute, kind_of, sorts_in, spell, symbols_in
 
 
 class ValidSizes:
@@ -31,13 +29,7 @@ class ValidSizes:
             place = self._assumptions.places[number.serial]
             self._require(number if value is True else ~number if value is False else number == value)
             self._refuse_fixed_sizes(place)
-            if type(value) is not bool and self._is_near_examples_only(number, value):
-                names = " and ".join(repr(each.name) for each in symbols_in(number).values())
-                raise ExportError(
-                    f"This needs the value of `{number!r}`, so it works only if the sizes give {value}, as "
-                    f"they did in the capture. Give {names} a fixed size.",
-                    place,
-                )
+        refuse_fixed_sizes(self._assumptions)
         for node in frozen.body.nodes:
             if isinstance(node, ir.Check) and sorts_in(node.condition) == {"size"}:
                 self._require(node.condition)
@@ -52,15 +44,6 @@ class ValidSizes:
         for layout in dict.fromkeys(each.layout for each in made if isinstance(each, ir.Buffer)):
             self._require(layout.numel <= layout.span)  # strides were chosen for sizes in general
         self._refuse_fixed_sizes(None)
-
-    def _is_near_examples_only(self, number: Number, value: Any) -> bool:
-        """A remainder, a ratio or a count of pieces keeps its value at far larger sizes, or down to 1."""
-        examples = {serial: self._assumptions.values[serial] for serial in symbols_in(number)}
-        for scale, shift in ((0, 1), (1, _FAR), (_FAR, 0)):
-            with suppress(ArithmeticError, ValueError):
-                if substitute(number, {at: n * scale + shift for at, n in examples.items()}) == value:
-                    return False
-        return True
 
     def _refuse_fixed_sizes(self, place: Place | None) -> None:
         for name, size in self._sizes.items():

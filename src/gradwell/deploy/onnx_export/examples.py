@@ -10,6 +10,7 @@ from typing import Any
 
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.freezing import Frozen, freeze
+from gradwell.export import Dim
 from gradwell.graph.nests import leaves, map_leaves, parts_of
 from gradwell.graph.rewriting import converted
 from gradwell.graph.specs import TensorSpec
@@ -38,6 +39,12 @@ class _Flattened(Module):
 def named_axes(tensor: str, given: Any) -> Axes:
     """From `dynamic_axes`: a list of axes, or their names."""
     return dict(given) if isinstance(given, Mapping) else {axis: f"{tensor}_{axis}" for axis in given}
+
+
+def in_order_of_parameters(model: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """As PyTorch's older exporter has them. The newer one keeps the order that they were given in."""
+    names = inspect.signature(getattr(model, "forward", model)).parameters
+    return {name: kwargs[name] for name in (*names, *kwargs) if name in kwargs}
 
 
 def freeze_example(
@@ -93,11 +100,11 @@ def _tensors(name: str, nest: Any, shapes: Any) -> Iterator[tuple[str, Tensor, A
     if isinstance(nest, Tensor):
         entries = shapes.items() if isinstance(shapes, Mapping) else enumerate(shapes or ())
         axes = {axis: size for axis, size in entries if size is not None and not isinstance(size, int)}
-        if odd := [size for size in axes.values() if not isinstance(size, str)]:
+        if odd := [size for size in axes.values() if not isinstance(size, str | Dim)]:
             raise NotImplementedError(
-                f"onnx.export: `dynamic_shapes` names sizes by strings, not {odd[0]!r}."
+                f"onnx.export: `dynamic_shapes` names sizes by strings or by `Dim`, not {odd[0]!r}."
             )
-        yield name, nest, axes
+        yield name, nest, {at: getattr(size, "name", size) or f"{name}_{at}" for at, size in axes.items()}
     elif any(isinstance(each, Tensor) for each in leaves(nest)):
         for at, (key, part) in enumerate((parts_of(nest) or {}).items()):
             key = key[0] if isinstance(key, tuple) else key

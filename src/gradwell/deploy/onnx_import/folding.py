@@ -24,7 +24,7 @@ from gradwell.deploy.onnx_import.values import MOST_KNOWN, Derived, Known, Value
 from gradwell.graph.symbols import lowest, maximum, minimum, to_int
 
 # The operators that only move elements, with the inputs that hold those.
-_MOVES = {"Concat": slice(None), "ScatterND": slice(0, None, 2)} | dict.fromkeys(
+_MOVES = {"Concat": slice(None), "ScatterND": slice(0, None, 2), "Pad": slice(0, 3, 2)} | dict.fromkeys(
     ("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
     slice(1),
 )
@@ -40,13 +40,17 @@ def _chosen(condition: Any, a: Any, b: Any) -> Any:
     return (condition & a) | (~condition & b) if isinstance(a, bool) else b + (a - b) * condition
 
 
+def _truncated(a: Any, b: Any) -> Any:
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Neg": operator.neg, "Abs": abs,
     "Floor": operator.pos, "Ceil": operator.pos, "Relu": partial(maximum, 0),
     "Min": lambda *numbers: reduce(minimum, numbers), "Max": lambda *numbers: reduce(maximum, numbers),
     "Equal": operator.eq, "Less": operator.lt, "LessOrEqual": operator.le, "Greater": operator.gt,
     "GreaterOrEqual": operator.ge, "And": operator.and_, "Or": operator.or_, "Xor": operator.xor,
-    "Not": _negated, "Where": _chosen, "Div": operator.floordiv, "Mod": operator.mod,
+    "Not": _negated, "Where": _chosen, "Div": _truncated, "Mod": operator.mod,
 }  # fmt: skip
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _REDUCTIONS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
@@ -91,6 +95,8 @@ def _run_now(node: Node, values: Sequence[Value]) -> list[Value]:
 
 def _symbolic(node: Node, values: Sequence[Known]) -> Sequence[Known] | None:
     name, first = node.operator, values[0]
+    if name == "Pad" and not any(values[2:3]):
+        values = [*values[:2], Known.scalar(0, first.dtype), *values[3:]]
     if name in _MOVES:
         return _moved(node, values) if node.keywords.get("reduction", "none") == "none" else None
     if name == "Cast" and (dtype := node.keywords["to"]) in _HOLD_SIZES and _are_whole(values):
@@ -101,9 +107,9 @@ def _symbolic(node: Node, values: Sequence[Known]) -> Sequence[Known] | None:
         return [Known((total,), (1,) * node.keywords["keepdims"], first.dtype)]
     if name not in _ARITHMETIC or not _are_whole(values):
         return None
-    if name in ("Div", "Mod"):  # Python's mean the same for these
+    if name in ("Div", "Mod"):
         least = [min(map(lowest, each.elements), default=1) for each in values]
-        if first.dtype.is_floating_point or least[0] < 0 or least[1] < 1:
+        if first.dtype.is_floating_point or least[1] < 1 or (least[0] < 0 and node.keywords.get("fmod")):
             return None
     positions = np.broadcast_arrays(*[np.arange(len(each.elements)).reshape(each.shape) for each in values])
     columns = [[_whole(each.elements[at]) for at in picks.flat] for each, picks in zip(values, positions)]

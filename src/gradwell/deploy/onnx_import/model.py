@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from onnx import ValueInfoProto
 
@@ -80,12 +81,10 @@ def _spec(value: ValueInfoProto, role: str) -> TensorSpec:
     dtype = dtype_of(tensor.elem_type, subject)
     if not tensor.HasField("shape"):
         raise ModelFileError(f"{subject} has no shape. ONNX requires its number of axes at least.")
-    shape = [
-        each.dim_value
-        if each.HasField("dim_value") and each.dim_value >= 0
-        else None
-        if each.dim_param in _NO_NAMES
-        else str(each.dim_param)
-        for each in tensor.shape.dim
-    ]
-    return TensorSpec(shape, dtype, value.name)
+    return TensorSpec(list(map(_size, tensor.shape.dim)), dtype, value.name)
+
+
+def _size(dimension: Any) -> int | str | None:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return int(dimension.dim_value)
+    return None if dimension.dim_param in _NO_NAMES else str(dimension.dim_param)

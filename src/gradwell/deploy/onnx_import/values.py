@@ -5,7 +5,7 @@ A value is a tensor, a `Known`, a `Derived`, a list of values for a sequence, or
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -104,6 +104,11 @@ def plain_number(value: Value, ndim: int) -> float | None:
     """The value as a number, if it is one constant, with no more axes than this."""
     is_lone = isinstance(value, Known) and len(value.elements) == 1 and len(value.shape) <= ndim
     return float(value.elements[0]) if is_lone and not value.is_symbolic else None
+
+
+def is_same(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    """Whether two shapes are equal at every size. `==` would limit the graph to this call's answer."""
+    return len(a) == len(b) and all((x == y) is True for x, y in zip(a, b))
 
 
 def holds(truth: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwell.core.dispatch import apply
-from gradwell.deploy.portable.formulas import minimum
+from gradwell.deploy.portable.formulas import maximum, minimum
 from gradwell.deploy.portable.indexing import gather
 from gradwell.deploy.portable.numbers import count_up, real_dtype, scalar
 from gradwell.deploy.portable.rearranging import CHANNELS_FIRST, CHANNELS_LAST, reshape, transpose
@@ -80,8 +80,14 @@ def _average_pool(
             return result
         if divisor.counts_padding and all(each.after <= each.before for each in windows):
             return _pooled(call, x, axes, "padded_mean")
-    if not is_fixed(*x.shape[-2:]) or (result := _pooled(call, x, axes, "padded_mean")) is None:
+    if (result := _pooled(call, x, axes, "padded_mean")) is None:
         return None
+    if not is_fixed(*x.shape[-2:]):
+        taps = windows[0].taps * windows[1].taps
+        if divisor.override:
+            return result * (taps / divisor.override)
+        rows, columns = (_covered(x, *each, bool(divisor.counts_padding)) for each in zip(axes, windows))
+        return result * taps / (reshape(rows, (*rows.shape, 1)) * columns)
     heights, widths = [
         [divisor.factor(axis, output, is_first) for output in range(axis.outputs)]
         for axis, is_first in zip(axes, (True, False))
@@ -89,6 +95,13 @@ def _average_pool(
     return result * call.builder.constant(
         windows[0].taps * windows[1].taps / np.outer(heights, widths), x.dtype
     )
+
+
+def _covered(x: Value, axis: Axis, window: Window, with_padding: bool) -> Value:
+    """`Axis.covered` for each output, along a named size."""
+    starts = count_up(x.builder, axis.outputs, x.dtype) * window.stride
+    end = scalar(x.builder, axis.size + window.before * (1 + with_padding), x.dtype)
+    return minimum(starts + window.taps, end) - (starts if with_padding else maximum(starts, window.before))
 
 
 def _resample(

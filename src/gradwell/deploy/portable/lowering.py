@@ -13,14 +13,14 @@ from gradwell.core.dtypes import DType
 from gradwell.core.modes import no_grad
 from gradwell.core.primitive import Primitive
 from gradwell.core.tensor import Tensor
-from gradwell.deploy.errors import ExportError
+from gradwell.deploy.fixed_sizes import fixed_size, refuse_fixed_sizes
 from gradwell.deploy.freezing import Frozen
 from gradwell.deploy.portable import images, indexing, layers, making, reductions, windows
 from gradwell.deploy.portable.builder import Builder
 from gradwell.deploy.portable.formulas import FORMULAS, checked
 from gradwell.deploy.portable.numbers import dtype_of, scalar
 from gradwell.deploy.portable.rearranging import expand, reshape
-from gradwell.deploy.portable.sizes import Sizes, is_empty, is_fixed
+from gradwell.deploy.portable.sizes import Sizes, is_empty
 from gradwell.deploy.portable.values import (
     BOOL,
     FLOAT32,
@@ -59,7 +59,6 @@ _RULES: dict[Primitive, Rule] = {
     SORT: reductions.sort,
     SEARCH: reductions.search_sorted,
 }
-_FIX_IT = "Give that dimension a fixed size"
 
 
 def lower(frozen: Frozen, format: Format) -> Builder:
@@ -130,10 +129,7 @@ class _Lowering:
 
     def run(self) -> None:
         builder, frozen = self.builder, self.frozen
-        if (name := self._pinned_size()) is not None:
-            raise ExportError(
-                f"This model works only for the size of {name!r} that it was traced at. {_FIX_IT}."
-            )
+        refuse_fixed_sizes(frozen.assumptions)
         for buffer, spec in zip(frozen.body.inputs, frozen.inputs):
             assert isinstance(buffer, ir.Buffer)
             builder.origin, shape = Origin(f"the input {spec.name!r}", None), buffer.layout.shape
@@ -151,9 +147,6 @@ class _Lowering:
                 holds = (number if wanted else ~number) if isinstance(number, bool) else number == wanted
                 builder.require(scalar(builder, holds, BOOL), f"the sizes must meet {holds!r}")
         self._apply_checks()
-
-    def _pinned_size(self) -> str | None:
-        return next((name for name, size in self.frozen.sizes.items() if is_fixed(self.plain(size))), None)
 
     def _apply_checks(self) -> None:
         """Neither format can raise, so a check that fails gathers out of range. Its name is the message."""
@@ -299,8 +292,8 @@ class _Lowering:
                 }
         except CaptureError as error:
             raise self.builder.refusal(" with these operands") from error
-        if (name := self._pinned_size()) is not None:
-            raise self.builder.refusal(f" along the named size {name!r}. {_FIX_IT}")
+        if (name := fixed_size(trace.assumptions)) is not None:
+            raise self.builder.refusal(f" along the named size {name!r}. Give that dimension a fixed size")
         body = trace.body(trace.root, (), [ref.buffer for ref in refs.values()])
         self._lower_body(remove_dead_code(body), origin)
         return [self._read(refs.get(at)) for at in range(len(node.results))]

@@ -11,13 +11,13 @@ from gradwell.core.shapes import wrap_dims
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.onnx_import.operators.reductions import log_softmax as accurate_log_softmax
 from gradwell.deploy.onnx_import.registry import operator
-from gradwell.deploy.onnx_import.values import Known, Value, as_tensor, plain_number
+from gradwell.deploy.onnx_import.values import Known, Value, as_tensor, is_same, plain_number
 from gradwell.nn import functional as F
 
 
 @operator("linear", folds=False)
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor | None:
-    fits = weight.ndim == 2 <= x.ndim and bias.shape == weight.shape[1:]
+    fits = weight.ndim == 2 <= x.ndim and is_same(bias.shape, weight.shape[1:])
     return F.linear(x, weight.t(), bias) if fits else None
 
 
@@ -59,7 +59,7 @@ def norm(
     if eps is None or not axes or axes[0] != x.ndim - len(axes):
         return None
     shape = x.shape[axes[0] :]
-    if any(each is not None and each.shape != shape for each in (weight, bias)):
+    if any(each is not None and not is_same(each.shape, shape) for each in (weight, bias)):
         result = norm(x, epsilon, None, None, first_axes, second_axes, reductions=reductions)
         assert result is not None and weight is not None
         return result * weight if bias is None else result * weight + bias

@@ -8,6 +8,7 @@ from gradwell.core.shapes import wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.onnx_import.registry import Flag, operator
 from gradwell.deploy.onnx_import.tensors import Element
+from gradwell.deploy.onnx_import.values import is_same
 from gradwell.nn import functional as F
 
 
@@ -68,7 +69,7 @@ def layer_norm(
 ) -> tuple[Tensor, ...]:
     axes = tuple(range(wrap_dim(axis, x.ndim), x.ndim))
     shape = x.shape[axes[0] :]
-    if all(each is None or each.shape == shape for each in (scale, bias)):
+    if all(each is None or is_same(each.shape, shape) for each in (scale, bias)):
         result = F.layer_norm(x, shape, scale, bias, epsilon)
     else:
         result = F.layer_norm(x, shape, eps=epsilon) * scale
@@ -82,7 +83,7 @@ def layer_norm(
 @operator("RMSNormalization")
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: Element) -> Tensor:
     shape = x.shape[wrap_dim(axis, x.ndim) :]
-    if scale.shape == shape and scale.dtype is x.dtype:
+    if is_same(scale.shape, shape) and scale.dtype is x.dtype:
         return F.rms_norm(x, shape, scale, epsilon)
     return F.rms_norm(x, shape, eps=epsilon).to(scale.dtype) * scale
 

@@ -15,7 +15,7 @@ from gradwell.core.shapes import wrap_dims
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.onnx_import.operators.shapes import along
 from gradwell.deploy.onnx_import.registry import Flag, operator
-from gradwell.deploy.onnx_import.values import Floats, Ints
+from gradwell.deploy.onnx_import.values import Floats, Ints, is_same
 from gradwell.nn import functional as F
 
 Transformation = Literal[
@@ -35,6 +35,10 @@ class _Axis(NamedTuple):
     outputs: int
     scale: float | None  # None where it is just the ratio of those two
     region: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def is_identity(self) -> bool:
+        return is_same([self.size], [self.outputs]) and self[2:] == (None, (0.0, 1.0))
 
 
 def _scaled(size: int, scale: float) -> _Axis:
@@ -148,7 +152,7 @@ def resize(
     if crops and roi:
         regions = zip(roi[: len(dims)], roi[len(dims) :], strict=True)
         plans = [each._replace(region=region) for each, region in zip(plans, regions)]
-    changed = {dim: each for dim, each in zip(dims, plans) if each != _Axis(each.size, each.size, None)}
+    changed = {dim: each for dim, each in zip(dims, plans) if not each.is_identity}
     if not changed:
         return x
     if not antialias and (result := _by_kernel(x, changed, mode, transformation, nearest_mode)) is not None:

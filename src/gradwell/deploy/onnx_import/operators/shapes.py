@@ -10,7 +10,7 @@ from gradwell.core.shapes import Symbolic, wrap_dim, wrap_dims
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.onnx_import.registry import Flag, operator
 from gradwell.deploy.onnx_import.values import Float, Int, Ints, Known, Value, holds
-from gradwell.graph.symbols import maximum
+from gradwell.graph.symbols import lowest, maximum, minimum
 from gradwell.ops.views import slice_along
 
 _FAR = 1 << 20  # a slice's end from here on is how exporters say "to the end"
@@ -136,9 +136,9 @@ def pad(
     sides = dict(zip(dims, zip(pads[: len(dims)], pads[len(dims) :], strict=True), strict=True))
     if mode == "constant":
         widths = [width for axis in reversed(range(data.ndim)) for width in sides.get(axis, (0, 0))]
-        if any(each < 0 for each in widths):  # a cut may reach into the padding of the other side
-            data = ops.constant_pad_nd(data, [max(each, 0) for each in widths], value or 0)
-            widths = [min(each, 0) for each in widths]
+        if any(lowest(each) < 0 for each in widths):  # a cut may reach into the padding of the other side
+            data = ops.constant_pad_nd(data, [maximum(each, 0) for each in widths], value or 0)
+            widths = [minimum(each, 0) for each in widths]
         return ops.constant_pad_nd(data, widths, 0 if value is None else value)
     for axis, (before, after) in sides.items():
         cut = max(-before, 0), max(-after, 0)
