@@ -39,6 +39,7 @@ def outer_index(x):
 # Each takes images of two channels.
 MODELS = {
     "max_pool": lambda x: F.max_pool2d(x, 2, padding=1),
+    "rounded_up": lambda x: F.avg_pool2d(x, 2, padding=1, ceil_mode=True),
     "global_pool": lambda x: F.adaptive_avg_pool2d(x, 1),
     "whole_window": lambda x: F.avg_pool2d(x, x.shape[2:]),
     "pool_to_sizes": lambda x: F.adaptive_avg_pool2d(x, (x.size(3), x.size(2))),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gradwell.core.shapes import Ints, as_index, integers
 from gradwell.core.tensor import Tensor
+from gradwell.kernels import extremes
 from gradwell.kernels.pooling import Axis
 
 Axes = tuple[Axis, ...]
@@ -61,8 +62,8 @@ def fixed_axes(
             raise RuntimeError(f"{name}: padding {padding} is more than half of kernel_size {kernel_size}.")
         room = size + 2 * pad - (kernel - 1) * gap - 1
         outputs = (room + step - 1 if ceil_mode else room) // step + 1
-        if ceil_mode and (outputs - 1) * step >= size + pad:  # no window starts in the far padding
-            outputs -= 1
+        if ceil_mode and (kernel - 1) * gap + 1 - pad < step:  # or else no window starts in the far padding
+            outputs = extremes.least(outputs, (size + pad - 1) // step + 1)
         if outputs < 1:
             raise RuntimeError(
                 f"{name}: the output size is too small: a window of {kernel_size} with dilation {dilation} "
