@@ -1,3 +1,6 @@
+import functools
+import io
+
 import pytest
 
 import gradwell as gw
@@ -69,3 +72,88 @@ def test_a_named_size_that_the_model_fixes_is_refused_at_its_line(model, words, 
     with pytest.raises(gw.deploy.ExportError, match=rf"py:{model.__code__.co_firstlineno} .*{words}"):
         gw.deploy.export(model, [gw.TensorSpec(("batch",))], tmp_path / f"model{suffix}")
     assert not any(tmp_path.iterdir())
+
+
+class Remembering(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.register_buffer("total", gw.zeros(2))
+        vars(self).update(step=step, last=None, older=None, calls=0)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def summing(self, x):
+    self.total = self.total + x
+    return self.total
+
+
+def continuing(self, x):
+    self.last = x * 2 if self.last is None else self.last + x
+    return self.last
+
+
+def delaying(self, x):
+    result = x if self.older is None else self.older
+    self.older, self.last = self.last, x * 2
+    return result
+
+
+def counting(self, x):
+    self.calls += 1
+    return x * self.calls
+
+
+def caching(self, x):
+    if self.last is None:
+        self.last = x * 2
+    return x + self.last
+
+
+def showing(self, x):
+    self.last = self.shown = x * 2
+    return x + self.last
+
+
+@pytest.mark.parametrize("step", [summing, continuing, delaying, counting, caching])
+def test_state_in_an_attribute_is_refused_and_left_as_it_was(step):
+    total = (model := Remembering(step)).total
+    with pytest.raises(
+        gw.deploy.ExportError, match=rf"`{step.__name__}`: This assigns `model\..*keeps no state"
+    ):
+        freeze(model, [gw.ones(2)])
+    assert model.total is total and (model.last, model.older, model.calls) == (None, None, 0)
+
+
+@pytest.mark.parametrize(("step", "calls"), [(showing, 0), (showing, 1), (caching, 1)])
+def test_a_stored_tensor_that_is_no_state_is_exported_and_left_as_it_was(step, calls, tmp_path):
+    model, x = Remembering(step), gw.ones(2)
+    for _ in range(calls):
+        model(x)
+    last = model.last
+    gw.deploy.export(model, [x], tmp_path / "model.gwm")
+    assert model.last is last and hasattr(model, "shown") == (step is showing and calls == 1)
+    gw.testing.assert_close(gw.deploy.load(tmp_path / "model.gwm")(x * 3), model(x * 3))
+
+
+def test_a_file_that_cant_be_written_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"model\.onnx'$"):
+        gw.onnx.export(gw.neg, gw.ones(2), tmp_path / "absent" / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        lambda model, x: gw.onnx.export(model, x),
+        lambda model, x: gw.jit.trace(model, x).save(io.BytesIO()),
+        lambda model, x: freeze(gw.compile(model), [x]),
+        lambda model, x: freeze(model.forward, [x]),
+        lambda model, x: freeze(lambda x: model(x), [x]),
+        lambda model, x: freeze(functools.partial(model), [x]),
+    ],
+)
+def test_state_is_noticed_behind_each_way_to_export(export):
+    with pytest.raises(gw.deploy.ExportError, match=r"assigns `.*last`"):
+        export(model := Remembering(continuing), gw.ones(2))
+    assert model.last is None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gradwell.core.shapes import contiguous_format
 from gradwell.core.tensor import Tensor
 from gradwell.deploy.errors import ExportError, UncapturedError
 from gradwell.deploy.nesting import nesting_of
+from gradwell.deploy.statelessness import run_statelessly
 from gradwell.graph import ir
 from gradwell.graph.assumptions import Assumptions, concrete
 from gradwell.graph.capture import Call, Captured, capture
@@ -157,8 +159,8 @@ def _capture(
     """The graph, and the tensor for each of its inputs. The model gets copies of the `copied` arguments."""
 
     def run(*tensors: Tensor) -> tuple[list[Tensor], str]:
-        with modes.capture.flow.watching() if modes.capture else nullcontext():
-            return compute(*tensors)
+        with modes.capture.flow.watching():
+            return run_statelessly(model, partial(compute, *tensors))
 
     def compute(*tensors: Tensor) -> tuple[list[Tensor], str]:
         given = [each.clone() if at in copied else each.view(each.shape) for at, each in enumerate(tensors)]
@@ -174,9 +176,7 @@ def _capture(
 
     call = Call(run, *Signature(specs).bind(run, examples, {}))
     with no_grad():
-        captured, makes_state = capture(call, ())
-        if makes_state:
-            run(*[each.zero_() for each in examples])
+        captured, _ = capture(call, ())
     found = captured.guards.check(run, call.args, {})
     assert found is not None
     return captured, found[: len(captured.outcome.inputs)]

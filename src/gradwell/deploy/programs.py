@@ -120,8 +120,8 @@ class Programs:
             for spec in self._specs
         ]
         for specs in (self._specs, fixed) if sizes else (fixed,):
-            try:
-                frozen = freeze(model.compute, specs, sizes)
+            try:  # a capture doesn't look into our own closures, so it is spared a walk over the model
+                frozen = freeze(lambda *tensors: model.compute(*tensors), specs, sizes)
             except ExportError:  # a shape depends on data, or it draws random numbers
                 continue
             if (values := frozen.values_for(sizes)) is not None:

@@ -18,5 +18,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with suppress(FileNotFoundError):
             shutil.copymode(path, temporary)
         os.replace(temporary, path)
+    except OSError as error:
+        if error.filename == str(temporary):  # which the caller never named
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)

@@ -207,3 +207,16 @@ def test_an_imported_model_is_exported_for_every_size(name, tmp_path):
     np.testing.assert_allclose(
         *[runner(each)(normal(*shape))[0] for each in (again, path)], atol=1e-5, strict=True
     )
+
+
+def test_a_loop_that_is_unrolled_along_a_named_size_needs_that_fixed(tmp_path):
+    text = """(float[n] x) => (float[m] y) {
+        count = Size(x)
+        y = Loop(count, "", x) <body = step (int64 at, bool go, float[] old) => (bool on, float[] new) {
+            on = Identity(go)
+            new = Concat <axis = 0> (old, x)
+        }>
+    }"""
+    model = gw.deploy.load(saved(proto(text), tmp_path))
+    with pytest.raises(gw.deploy.ExportError, match="only if the size 'n' is 8"):
+        gw.deploy.export(model, model.inputs, tmp_path / "model.gwm")

@@ -50,6 +50,8 @@ def read(file: files.File, as_original: bool = False) -> SavedModel:
         start = stream.read(container.START_BYTES)
         if start and (start[-1:] != b"{" or container.is_other_format(start)):
             causes = (cause for magic, cause in _OTHER_FORMATS.items() if start.startswith(magic))
+            if start[4:8] == b"TFL3":
+                raise refusal("it is a LiteRT model, which Gradwell writes and doesn't read.")
             raise refusal(next(causes, "it isn't a saved graph, or its start is cut or damaged."))
         try:
             document, arrays = container.unpack(stream, start, format=FORMAT)

@@ -34,5 +34,5 @@ def _require_only_batch_varies(frozen: Frozen) -> None:
     if others := [name for name in frozen.sizes if name not in batches]:
         raise ExportError(
             f"In LiteRT only the batch can vary, so {' and '.join(map(repr, others))} must be fixed at "
-            "export. Put a number in the TensorSpec, or export as ONNX."
+            "export. Put a number in the TensorSpec or in `--size`, or export as ONNX."
         )

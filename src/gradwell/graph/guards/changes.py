@@ -24,6 +24,7 @@ class Change(NamedTuple):
     phrase: str  # such as "appends to `history`"
     place: Place | None
     is_addition: bool  # it looks like state that is made on first use
+    new: Any  # what an assignment stored
 
 
 class Difference(NamedTuple):

@@ -126,6 +126,7 @@ class Watcher:
                     f"{each.verb} `{each.path}`",
                     self._place(each.path.text),
                     each.is_addition or (each.is_flip and has_addition),
+                    each.new,
                 )
                 for each in found
             ]
