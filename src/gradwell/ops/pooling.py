@@ -310,7 +310,8 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSizes) -> Tensor:
     name = "adaptive_avg_pool2d"
     plane = math.prod(input.shape[-2:])
     suits_kernel = input.ndim <= 4 and type(plane) is int and 0 < plane <= _SMALL_PLANE  # it may be named
-    if output_size in (1, (1, 1), [1, 1]) and not suits_kernel:
+    is_global = output_size == 1 or (output_size in ((1, 1), [1, 1]) and input.ndim > 2)
+    if is_global and not suits_kernel:
         return input.mean((-2, -1), keepdim=True)
     axes = adaptive_axes(name, input, 2, output_size, averages=True)
     return pool_averages(name, input, axes, Divisor(0, 0))

@@ -61,9 +61,9 @@ def fixed_axes(
         if pad > kernel // 2:
             raise RuntimeError(f"{name}: padding {padding} is more than half of kernel_size {kernel_size}.")
         room = size + 2 * pad - (kernel - 1) * gap - 1
-        outputs = (room + step - 1 if ceil_mode else room) // step + 1
-        if ceil_mode and (kernel - 1) * gap + 1 - pad < step:  # or else no window starts in the far padding
-            outputs = extremes.least(outputs, (size + pad - 1) // step + 1)
+        if ceil_mode:  # the last window may overhang, but not start in the far padding
+            room += extremes.least(step - 1, (kernel - 1) * gap - pad)
+        outputs = room // step + 1
         if outputs < 1:
             raise RuntimeError(
                 f"{name}: the output size is too small: a window of {kernel_size} with dilation {dilation} "
