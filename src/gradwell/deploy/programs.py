@@ -137,11 +137,8 @@ def _members(tables: Sequence[dict[str, Any]]) -> list[tuple[dict[str, Any], str
 
 
 def _runner(program: Program) -> Runner:
-    layouts, run, makers = (
-        [program.sized(each.layout) for each in program.made],
-        program.run_on,
-        program.makers,
-    )
+    layouts = [program.sized(each.layout) for each in program.made]
+    run, makers = program.run_on, program.makers
 
     def run_for_one(addresses: list[int]) -> list[Tensor]:
         storage = makers[0]()

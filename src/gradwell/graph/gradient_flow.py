@@ -134,7 +134,7 @@ class GradientFlow:
 
     def _edges(self, nodes: list[ir.Node]) -> tuple[Edges, Edges]:
         """Back to where gradients go, and on to where values do: a detached tensor can gain history."""
-        links = [
+        links: list[tuple[Any, Any, bool]] = [
             (x, y, True) for _, sources, results in self._gaps for x in sources or () for y in results or ()
         ]
         for node in ir.walk(nodes):
@@ -148,7 +148,7 @@ class GradientFlow:
             elif isinstance(node, ir.Branch | ir.Loop):
                 joins = [join for join in node.joins if isinstance(join.result, ir.Buffer)]
                 links += [(each, join.result, True) for join in joins for each in (join.first, join.second)]
-        sources_of, users_of = defaultdict(list), defaultdict(list)
+        sources_of, users_of = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Any]](list)
         for source, result, flows in links:
             sources_of[result] += [source] * flows
             users_of[source].append(result)

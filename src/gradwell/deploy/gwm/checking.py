@@ -89,10 +89,8 @@ class _Checker:
 
     def _apply(self, node: graph.Apply) -> None:
         operation, primitive = node.operation, node.operation.primitive
-        operands, results = (
-            list(map(self.operand, node.operands)),
-            [self.memory(each) if each else None for each in node.results],
-        )
+        operands = list(map(self.operand, node.operands))
+        results = [self.memory(each) if each else None for each in node.results]
         targets = (self.operand(node.target),) if node.target else ()
         given = {name: concrete(value, self.values) for name, value in node.parameters.items()}
         parameters = operation.arguments(given, results[0] if results else None, saves=False)

@@ -109,10 +109,8 @@ def _find(module: Any, weight: graph.Weight) -> Tensor:
     *path, name = weight.name.split(".")
     for part in path:
         module = module._modules[part]
-    tensor, memory = (
-        (module._parameters if weight.role == "parameter" else module._buffers)[name],
-        weight.memory,
-    )
+    table = module._parameters if weight.role == "parameter" else module._buffers
+    tensor, memory = table[name], weight.memory
     if (tensor.dtype, tensor._layout.shape, tensor.is_cpu) != (memory.dtype, memory.shape, True):
         raise RuntimeError(
             f"A saved graph's weights keep their shape, dtype and device. {weight.name!r} was "

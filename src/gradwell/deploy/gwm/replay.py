@@ -79,11 +79,8 @@ class _Machine:
         self.tensors[memory] = tensor
 
     def _view(self, view: View) -> Tensor:
-        tensor, layout, offset = (
-            self.tensors[view.memory],
-            view.layout(self.values),
-            self._number(view.offset),
-        )
+        tensor = self.tensors[view.memory]
+        layout, offset = view.layout(self.values), self._number(view.offset)
         if layout is tensor._layout and identity(offset) == "0":
             return tensor
         if layout.dtype is not tensor.dtype:

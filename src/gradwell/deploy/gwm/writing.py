@@ -104,9 +104,8 @@ class _Writer:
         array, name = as_array(tensor, announces=False), names.get(buffer)
         if not layout.is_dense:  # views count on its gaps, which get zeros and not what happens to lie there
             steps = [each * array.itemsize for each in layout.strides]
-            np.ndarray(layout.shape, array.dtype, flat := np.zeros(layout.span, array.dtype), 0, steps)[
-                ...
-            ] = array
+            flat = np.zeros(layout.span, array.dtype)
+            np.ndarray(layout.shape, array.dtype, flat, 0, steps)[...] = array
             array = flat
         role = "parameter" if buffer in self.frozen.parameters else "buffer" if name else "constant"
         unused = (f"{role}{count}" for count in itertools.count())
