@@ -307,3 +307,18 @@ def test_a_slice_that_is_empty_at_most_sizes_can_be_written():
     for x in (gw.randn(n, 4) for n in (8, 1, 3, 4)):
         assert gw.equal(captured(x), function(x))
     assert captured.capture_count == 1
+
+
+@pytest.mark.parametrize(
+    ("norm", "shape"),
+    [
+        (lambda x: gw.nn.functional.batch_norm(x, None, None, training=True), ("n", 3)),
+        (gw.nn.functional.instance_norm, (2, 3, "n")),
+    ],
+)
+def test_a_norm_of_one_value_is_refused_as_it_is_eagerly(norm, shape):
+    captured = gw.function(norm, [gw.TensorSpec(shape)])
+    several, one = (gw.randn([n if size == "n" else size for size in shape]) for n in (5, 1))
+    assert gw.allclose(captured(several), norm(several), atol=1e-6)
+    with pytest.raises(ValueError, match="more than 1"):
+        captured(one)

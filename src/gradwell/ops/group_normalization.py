@@ -196,7 +196,7 @@ def instance_norm(
     if not use_input_stats:
         return batch_norm(input.contiguous(), running_mean, running_var, weight, bias, False, momentum, eps)
     count = math.prod(input.shape[2:])
-    if count == 1:
+    if 0 < count < 2:  # a capture would take `== 1` for a short cut
         raise ValueError(
             f"Expected more than 1 spatial element when training, got input size {tuple(input.shape)}"
         )

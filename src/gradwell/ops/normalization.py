@@ -403,7 +403,8 @@ def batch_norm(
 def _check_batch_norm(
     x: Layout, mean: Tensor | None, variance: Tensor | None, training: bool, eps: float
 ) -> None:
-    if training and x.shape and x.shape[0] * math.prod(x.shape[2:]) == 1:
+    # Not `== 1`, which a capture takes for a short cut that named sizes can do without.
+    if training and x.shape and 0 < x.shape[0] * math.prod(x.shape[2:]) < 2:
         raise ValueError(f"Expected more than 1 value per channel when training, got input size {x.shape}")
     if eps < 0 or (training and eps == 0):
         wanted = "positive during training" if training else "non-negative"
