@@ -33,3 +33,13 @@ def test_every_method_gives_the_start_of_a_stable_sort(dtype, length):
 def test_selection_keeps_the_last_of_a_rising_row():
     assert gw.arange(5000.0).topk(3).indices.tolist() == [4999, 4998, 4997]
     assert gw.arange(5000.0).topk(80).indices.tolist() == list(range(4999, 4919, -1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("int64", -900, 900), ("int8", -128, 128), ("int64", -(2**63), 2**63 - 1)]
+)
+def test_unique_of_many_integers_is_numpys(dtype, low, high):
+    values = np.random.default_rng(0).integers(low, high, (50, 100), dtype).T
+    found = gw.from_numpy(values).unique(return_inverse=True, return_counts=True)
+    for mine, wanted in zip(found, np.unique(values, return_inverse=True, return_counts=True), strict=True):
+        np.testing.assert_array_equal(mine.numpy(), wanted, strict=True)

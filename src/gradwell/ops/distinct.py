@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from gradwell.core import dtypes
+from gradwell.core.modes import modes
 from gradwell.core.shapes import wrap_dim
 from gradwell.core.tensor import Tensor
 from gradwell.ops.attach import method
 from gradwell.ops.joining import cat
 
 __all__ = ["unique", "unique_consecutive"]
+
+_LEAST_TO_COUNT = 4096  # elements; fewer are sorted in less time than it takes to ask their range
 
 
 def _after_first(differs: Tensor, length: int) -> Tensor:
@@ -61,6 +64,19 @@ def _distinct(name: str, input: Tensor, dim: int | None, return_inverse: bool, r
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _by_counting(input: Tensor, low: int, return_inverse: bool, return_counts: bool) -> Any:
+    """Integers of a narrow range, such as labels, need no sort."""
+    places = input.flatten().long() - low
+    counts = places.bincount()
+    present = counts.nonzero().flatten()
+    results = [(present + low).to(input.dtype)]
+    if return_inverse:
+        results.append(((counts > 0).cumsum(0) - 1).index_select(0, places).view(input.shape))
+    if return_counts:
+        results.append(counts.index_select(0, present))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 @method
 def unique(
     input: Tensor,
@@ -76,6 +92,16 @@ def unique(
     >>> gw.tensor([3, 1, 3]).unique(return_counts=True)
     (tensor([1, 3]), tensor([1, 2]))
     """
+    if (
+        dim is None
+        and input.dtype.category == 1
+        and input.is_cpu
+        and not modes.interceptors
+        and input.numel() >= _LEAST_TO_COUNT
+    ):
+        low, high = input.amin().item(), input.amax().item()
+        if high - low < input.numel():
+            return _by_counting(input, low, return_inverse, return_counts)
     return _distinct("unique", input, dim, return_inverse, return_counts)
 
 
