@@ -155,10 +155,9 @@ def _with_channels_last(
     variances, means = (each.reshape(grouped) for each in var_mean(x, (2, 3), correction=0))
     between, mean = var_mean(means, 2, correction=0, keepdim=True)
     scale = (variances.mean(2, True) + between + eps).rsqrt()
-    scale, mean = (each.expand(grouped).reshape(per_channel) for each in (scale, mean))
-    scale = scale if weight is None else scale * weight[:, None, None]
-    shift = -mean * scale if bias is None else bias[:, None, None] - mean * scale
-    return shift.addcmul(x, scale).contiguous(channels_last)
+    scale = scale.expand(grouped) if weight is None else scale * weight.reshape(grouped[1:])
+    shift = -mean * scale if bias is None else bias.reshape(grouped[1:]).addcmul(mean, scale, value=-1)
+    return shift.reshape(per_channel).addcmul(x, scale.reshape(per_channel)).contiguous(channels_last)
 
 
 def native_group_norm(

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gradwell.core.dispatch import apply_view
 from gradwell.core.dtypes import int64
 from gradwell.core.modes import modes
 from gradwell.core.tensor import Tensor
 from gradwell.ops.creation import tensor
+from gradwell.ops.views import SELECT, SLICE
 
 __all__ = [
     "PackedSequence", "invert_permutation", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",
@@ -146,8 +148,8 @@ def pack_padded_sequence(
             f"{min(counts)} to {max(counts)}."
         )
     falling, order, inverse = sorted(counts, reverse=True), None, None
+    ranked = sorted(range(len(counts)), key=lambda row: -counts[row])
     if not enforce_sorted:
-        ranked = sorted(range(len(counts)), key=lambda row: -counts[row])
         order = _indices(ranked, input.device)
         inverse = _indices(sorted(range(len(counts)), key=ranked.__getitem__), input.device)
     elif counts != falling:
@@ -156,7 +158,11 @@ def pack_padded_sequence(
             "to have them sorted."
         )
     sizes = _conjugate(falling)
-    return PackedSequence(input[_places(sizes, order, input.device)], _indices(sizes), order, inverse)
+    steps, rows = np.arange(len(sizes))[:, None], np.array(ranked)
+    places = steps + rows * len(input) if batch_first else steps * len(counts) + rows
+    chosen = tensor(places[steps < np.array(falling)], dtype=int64, device=input.device)
+    data = (input.transpose(0, 1) if batch_first else input).flatten(0, 1).index_select(0, chosen)
+    return PackedSequence(data, _indices(sizes), order, inverse)
 
 
 def pad_packed_sequence(
@@ -195,15 +201,17 @@ def pad_sequence(
     first, longest = items[0], max(each.size(0) for each in items)
     sizes = (len(items), longest) if batch_first else (longest, len(items))
     padded = first.new_full((*sizes, *first.shape[1:]), padding_value)
+    features = padded._layout.shape[2:]
     for place, each in enumerate(items):
-        length, *features = each._layout.shape
-        if features != [*padded._layout.shape[2:]]:
+        length = each._layout.shape[0]
+        if each._layout.shape[1:] != features:
             raise RuntimeError(
                 f"pad_sequence: only the first sizes may differ, but the shapes are {tuple(first.shape)} and "
                 f"{tuple(each.shape)}."
             )
-        row = padded.select(0 if batch_first else 1, place)
-        row.narrow(0, 0 if padding_side == "right" else longest - length, length).copy_(each)
+        # The checks of `select` and `narrow` would be a fifth of the time.
+        row = apply_view(SELECT, padded, (0 if batch_first else 1,), place)
+        apply_view(SLICE, row, (0, length, 1), 0 if padding_side == "right" else longest - length).copy_(each)
     return padded
 
 
@@ -218,7 +226,7 @@ def unpad_sequence(
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
     """Pack a list of sequences."""
     lengths = [each.size(0) for each in sequences]
-    return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
+    return pack_padded_sequence(pad_sequence(sequences, True), lengths, True, enforce_sorted)
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
