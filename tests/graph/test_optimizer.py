@@ -384,6 +384,17 @@ def test_a_turned_training_step_leaves_eagers_weights_and_gradients():
     assert_same(train(gw.function), train(lambda step: step), strides=True)
 
 
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_an_lstm_keeps_its_projections_gates_and_their_gradients_in_one_place(bidirectional):
+    layer, x = gw.nn.LSTM(3, 37, bidirectional=bidirectional), gw.randn(50, 19, 3)
+
+    def gradients(x):
+        return gw.autograd.grad(layer(x)[0].square().mean(), list(layer.parameters()))
+
+    gates_bytes = 50 * 19 * 4 * 37 * 4 * (1 + bidirectional)
+    assert Program(optimized(checked(gradients, x)), {}).arena_bytes < 2.1 * gates_bytes
+
+
 # Packed weights
 
 

@@ -39,7 +39,7 @@ def lstm(
 ) -> None:
     """`projected` is the input's part of the gates, or all of them where there is no `weight`.
 
-    `gates`, after their activations, and `cells` are kept for the gradient.
+    `gates`, after their activations, and `cells` are kept for the gradient. `gates` may be `projected`.
     """
     dtype, (steps, batch, hidden, _) = output.dtype, sizes
     units, height = UNIT_BYTES // dtype.itemsize, even_block(batch, TASK_ROWS, target().tile_rows)
@@ -99,7 +99,10 @@ def lstm_backward(
     grad_c0: Buffer,
     sizes: Sizes,
 ) -> None:
-    """`grad_c0` carries the cell's gradient back through time. A last step, -1, only multiplies."""
+    """`grad_c0` carries the cell's gradient back through time. A last step, -1, only multiplies.
+
+    `grad_projected` may be `gates`.
+    """
     dtype, (steps, batch, hidden, _) = gates.dtype, sizes
     panel, height = target().tile_columns(dtype), even_block(batch, TASK_ROWS, target().tile_rows)
     units = round_up(UNIT_BYTES // dtype.itemsize, panel)

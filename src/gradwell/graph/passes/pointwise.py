@@ -17,6 +17,7 @@ from gradwell.graph.symbols import identity
 from gradwell.ops.copying import CONVERT, OVERWRITE, same_value
 from gradwell.ops.creation import FULL
 from gradwell.ops.elementwise import Elementwise, launch_elementwise
+from gradwell.ops.recurrent import LSTM, LSTM_BACKWARD
 from gradwell.runtime.kernel import Late
 from gradwell.runtime.launch import Launch
 
@@ -88,6 +89,10 @@ def spent_operands(node: ir.Apply, result: ir.Ref) -> Sequence[ir.Ref]:
     """The operands that a result may be written over, if they lie in memory as it does."""
     if is_pointwise(node):
         return [each for each in node.operands if isinstance(each, ir.Ref)]
+    if node.primitive is LSTM and result is node.results[3]:
+        return node.operands[:1]  # the gates, over their projections
+    if node.primitive is LSTM_BACKWARD and result is node.results[0]:
+        return node.operands[3:4]  # and their gradients, over them
     return node.primitive.spent_operands(node, result) if isinstance(node.primitive, Merged) else ()
 
 
