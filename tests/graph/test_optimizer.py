@@ -502,3 +502,13 @@ def test_a_loop_packs_again_what_it_writes():
     graph = checked(function, gw.randn(9, 77), gw.randn(77, 77) / 9, gw.tensor(3))
     (outer,) = [node for node in optimized(graph).nodes if isinstance(node, ir.Loop)]
     assert "pack" in [node.primitive.name for node in outer.body if isinstance(node, ir.Apply)]
+
+
+def test_a_large_product_waits_while_its_operand_is_kept_anyway():
+    def function(x, w):
+        h = x.cumsum(0)
+        early, total = h @ w, h.cumsum(1).sum()
+        return (early.cumsum(0) * total).sum()
+
+    kernels = gw.function(function).graph(gw.ones(4096, 64), gw.ones(64, 64)).kernels()
+    assert kernels[:3] == ["cumsum", "cumsum", "matmul"]

@@ -14,6 +14,7 @@ from gradwell.graph import ir
 from gradwell.graph.passes.pointwise import is_pointwise
 from gradwell.graph.passes.simplify import rewritten_memories
 from gradwell.graph.symbols import typical
+from gradwell.ops.matmul import MATMUL
 from gradwell.ops.normalization import LAYER_NORM
 
 _LEAST_BYTES = 1 << 20  # smaller values aren't worth the trouble
@@ -95,13 +96,20 @@ def _reading(node: Any, old: ir.Value, new: Any) -> ir.Apply:
 
 
 def delay_growth(body: ir.Body) -> ir.Body:
-    """Put off a node whose results outweigh its operands, like a weight's gradient, until they are read."""
-    uses, end = _uses(body.nodes), len(body.nodes)
+    """Put off a node whose results outweigh its operands, like a weight's gradient, until they are read.
+
+    Any other large product waits for as long as its operands are kept anyway.
+    """
+    uses, end, given = _uses(body.nodes), len(body.nodes), {*body.inputs, *body.constants}
     times: dict[int, float] = {}
     for position, node, deadline in _movable(body):
         results, operands = ir.results_of(node), set(ir.reads_of(node))
-        if sum(map(_size, results)) >= sum(map(_size, operands)) + _LEAST_BYTES:
-            first = min((uses[each][0] for each in results if uses[each]), default=end)
-            times[position] = max(min(first, deadline) - 0.5, position)
+        size, first = sum(map(_size, results)), min((uses[x][0] for x in results if uses[x]), default=end)
+        latest = min(first, deadline) - 0.5
+        if size >= sum(map(_size, operands)) + _LEAST_BYTES:
+            times[position] = max(latest, position)
+        elif size >= _LEAST_BYTES and node.primitive is MATMUL:
+            kept = min((uses[each][-1] for each in operands - given), default=position)
+            times[position] = max(min(latest, kept + 0.25), position)
     order = sorted(range(end), key=lambda position: times.get(position, position))
     return replace(body, nodes=[body.nodes[position] for position in order])
