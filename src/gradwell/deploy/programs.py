@@ -17,6 +17,7 @@ from gradwell.graph.cache import MOST_GRAPHS
 from gradwell.graph.passes import optimize
 from gradwell.graph.program import MOST_PLANS, Program
 from gradwell.graph.specs import TensorSpec, fit
+from gradwell.ops.interchange import address_of
 
 if TYPE_CHECKING:
     from gradwell.deploy.model import Model
@@ -86,7 +87,7 @@ class Programs:
                 )
             elif type(each) is np.ndarray:
                 key.append((each.dtype, each.shape, each.strides, each.flags.aligned))
-                addresses.append(each.ctypes.data)
+                addresses.append(address_of(each))
         if is_tracked and modes.grad_enabled:
             return None
         if runner := len(key) == len(args) and self._by_layouts.get(tuple(key)):

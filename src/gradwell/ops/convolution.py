@@ -10,7 +10,6 @@ import math
 import operator
 from typing import NamedTuple
 
-from gradwell.compiler.target import TARGETS
 from gradwell.core.dispatch import apply
 from gradwell.core.layout import Layout
 from gradwell.core.primitive import Primitive
@@ -18,9 +17,9 @@ from gradwell.core.shapes import Ints, MemoryFormat, channels_last, contiguous_f
 from gradwell.core.tensor import Tensor
 from gradwell.kernels.convolution import launches
 from gradwell.kernels.convolution.launches import Convolution, Operand, Pair
-from gradwell.kernels.vectors import round_up
 from gradwell.ops.checks import require_floats
 from gradwell.ops.copying import launch_copy
+from gradwell.ops.matmul import packed_room
 from gradwell.runtime.launch import Given, Launch
 
 # A task copies all the pixels that one step of the filters passes over, skipped ones and padding included.
@@ -118,10 +117,8 @@ def _output_launch(
 
 
 def _packed_layout(weight: Layout, *, groups: int) -> Layout:
-    """It has room for the panels of any target, so that a graph doesn't depend on one."""
     outputs, *rest = weight.shape
-    panel = math.lcm(*(target.tile_columns(weight.dtype.element) for target in TARGETS.values()))
-    return weight.resized((groups, round_up(outputs // groups, panel), math.prod(rest)))
+    return weight.resized((groups, packed_room(outputs // groups, weight.dtype), math.prod(rest)))
 
 
 def _pack_launch(weight: Layout, out: Layout, *, groups: int) -> Launch:

@@ -82,6 +82,10 @@ def _shared_layout(
     return strided(shape, [stride // kind.itemsize for stride in strides], DTYPES[kind.name], cpu)
 
 
+def address_of(array: np.ndarray) -> int:
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
 def can_share(array: np.ndarray) -> bool:
     return array.flags.aligned and _shared_layout(array.shape, array.strides, array.dtype) is not None
 
@@ -101,8 +105,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
             "which copies."
         )
     kind = Storage if flags.writeable else ReadOnlyStorage
-    address = _word_at(id(ndarray) + _DATA_FIELD).value
-    storage = kind(address, layout.span * layout.dtype.itemsize, cpu, ndarray)
+    storage = kind(address_of(ndarray), layout.span * layout.dtype.itemsize, cpu, ndarray)
     tensor = new_tensor(layout, storage, storage.address, storage)
     return modes.capture.from_array(ndarray, tensor) if modes.capture else tensor
 

@@ -127,11 +127,15 @@ MATMUL = Primitive(
 )
 
 
+def packed_room(columns: int, dtype: dtypes.DType) -> int:
+    """Whole panels of any target, so that a graph doesn't depend on one."""
+    panel = math.lcm(*(target.tile_columns(dtype.element) for target in TARGETS.values()))
+    return (columns + panel - 1) // panel * panel
+
+
 def _packed_layout(b: Layout, *, transpose_b: bool) -> Layout:
-    """It has room for the panels of any target, so that a graph doesn't depend on one."""
     depth, columns = b.shape[::-1] if transpose_b else b.shape
-    panel = math.lcm(*(target.tile_columns(b.dtype.element) for target in TARGETS.values()))
-    return b.resized((depth, (columns + panel - 1) // panel * panel))
+    return b.resized((depth, packed_room(columns, b.dtype)))
 
 
 def _pack_launch(b: Layout, out: Layout, *, transpose_b: bool) -> Launch:
